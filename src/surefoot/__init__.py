@@ -1,0 +1,41 @@
+"""Surefoot turns one short training run into a control policy that does not fall over."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from surefoot.core.errors import SurefootError as SurefootError
+    from surefoot.core.state_space import StateSpace as StateSpace
+    from surefoot.deploy.evaluate import evaluate as evaluate
+    from surefoot.deploy.policy import Decision as Decision
+    from surefoot.deploy.policy import Policy as Policy
+    from surefoot.deploy.policy import load as load
+    from surefoot.envs.task import Task as Task
+    from surefoot.runs.run import Run as Run
+    from surefoot.training.train import train as train
+
+# Names are imported on first use, because JAX takes a second and `--help` should not.
+_HOMES = {
+    "Decision": "deploy.policy",
+    "Policy": "deploy.policy",
+    "Run": "runs.run",
+    "StateSpace": "core.state_space",
+    "SurefootError": "core.errors",
+    "Task": "envs.task",
+    "evaluate": "deploy.evaluate",
+    "load": "deploy.policy",
+    "train": "training.train",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"surefoot.{_HOMES[name]}"), name)
+    if name in ("ensemble", "envs", "report", "sb3", "starts"):
+        return importlib.import_module(f"surefoot.{name}")
+    raise AttributeError(f"module 'surefoot' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,47 @@
+"""Flags that commands share, and flags made from a group of settings."""
+
+import dataclasses
+import typing
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import tyro
+
+_PARSED_LATER = {"starts": str, "policy": str, "ent_coef": str}  # may name code, or be a number
+
+
+@dataclass(kw_only=True)
+class Common:
+    """What every command takes."""
+
+    json: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Print the result alone, as JSON."""
+
+
+@dataclass(kw_only=True)
+class TaskFlags:
+    """How a simulator of one's own is declared."""
+
+    failure: str | None = None
+    """terminated, none, or module:function. Known environments have theirs built in."""
+    state_space: str | None = None
+    """module:name of a surefoot.StateSpace, or none."""
+
+
+def flags(group: type, without: tuple[str, ...] = ()) -> Any:
+    """A base class with one flag for each setting. Flags that are not given stay None."""
+    hints = typing.get_type_hints(group)
+    fields = []
+    for field in dataclasses.fields(group):
+        if field.name not in without:
+            shown = " ".join(map(str, field.default)) if field.name == "net_arch" else field.default
+            hint = "" if shown is None or field.name == "algo" else f"(default: {shown})"
+            about = tyro.conf.arg(help=field.metadata["help"], help_behavior_hint=hint)
+            kind = _PARSED_LATER.get(field.name, hints[field.name])
+            fields.append((field.name, Annotated[kind | None, about, tyro.conf.DisallowNone], None))
+    return dataclasses.make_dataclass(f"{group.__name__}Flags", fields, kw_only=True)
+
+
+def keywords(arguments: Any) -> dict[str, Any]:
+    """The flags that were given, as arguments for the command's Python function."""
+    return {k: v for k, v in vars(arguments).items() if v is not None and k != "json"}

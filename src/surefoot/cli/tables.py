@@ -1,0 +1,57 @@
+"""Results as tables for the terminal."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+
+def number(value: float) -> str:
+    """A return, with as many digits as are worth reading."""
+    return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
+
+
+def estimate(value: float | None, interval: Sequence[float] | None, rate: bool = False) -> str:
+    """A mean or a rate with its interval."""
+    if value is None:
+        return "no failure rule"
+    shown = "{:.0%}".format if rate else number
+    return shown(value) + (f" ({shown(interval[0])} to {shown(interval[1])})" if interval else "")
+
+
+def episodes_table(title: str, heading: str, rows: Mapping[str, Mapping[str, Any]]) -> Table:
+    """Mean return and failure rate, for each named summary of episodes."""
+    table = Table(heading, "Mean return (95%)", "Failures (95%)", title=title, box=box.SIMPLE)
+    for name, row in rows.items():
+        returns = estimate(row["mean_return"], row["return_interval"])
+        table.add_row(name, returns, estimate(row["failure_rate"], row["failure_interval"], True))
+    return table
+
+
+def show_summary(summary: Mapping[str, Any], console: Console) -> None:
+    """A run's verdict, its fresh episodes and its ledger."""
+    if "delivered" in summary:
+        what = "the ensemble" if summary["delivered"] == "ensemble" else "the last checkpoint"
+        console.print(f"Delivered: {what}. {summary['reason']}\n")
+    if closing := summary["evaluation"]:
+        where = "the compiled port" if closing["compiled"] else "the simulator"
+        title = f"{closing['last']['episodes']} fresh episodes in {where}"
+        rows = {"Delivered": closing["delivered"], "Last checkpoint": closing["last"]}
+        console.print(episodes_table(title, "Policy", rows))
+    from surefoot.runs.run import APART
+
+    ledger = Table("Environment steps", "", box=box.SIMPLE)
+    ledger.columns[1].justify = "right"
+    for purpose, steps in summary["ledger"].items():
+        if purpose not in APART:
+            ledger.add_row(purpose, f"{steps:,}")
+    ledger.add_row("total", f"{summary['steps']:,}", style="bold")
+    for purpose in APART:
+        if steps := summary["ledger"].get(purpose):
+            ledger.add_row(f"{purpose} (chose nothing)", f"{steps:,}", style="dim")
+    console.print(ledger)
+    for note in summary["notes"]:
+        console.print(f"Note: {note}")
+    console.print(f"The run is in {summary['run']}", soft_wrap=True)

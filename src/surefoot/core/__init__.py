@@ -1,0 +1,1 @@
+"""Records, protocols, settings, errors and networks that every other package shares."""

@@ -1,0 +1,164 @@
+"""Networks as pytrees. Each works alone, or stacked along a leading member axis."""
+
+from collections.abc import Callable, Sequence
+from itertools import groupby, pairwise
+from typing import Literal
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from surefoot.core.arrays import Array, clip, namespace, sigmoid
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": lambda x: jax.nn.relu(x) if isinstance(x, jax.Array) else namespace(x).maximum(x, 0.0),
+    "tanh": lambda x: namespace(x).tanh(x),
+    "silu": lambda x: x * sigmoid(x),
+}
+
+
+class MLP(eqx.Module):
+    """Dense layers over a batch of rows. Weights are (..., inputs, outputs)."""
+
+    weights: tuple[Array, ...]
+    biases: tuple[Array, ...]  # (..., 1, outputs)
+    activation: str = eqx.field(static=True, default="relu")
+    layer_norm: bool = eqx.field(static=True, default=False)
+
+    def __call__(self, x: Array) -> Array:
+        for weight, bias in zip(self.weights[:-1], self.biases, strict=False):
+            x = self.activate(x @ weight + bias)
+        return x @ self.weights[-1] + self.biases[-1]
+
+    def activate(self, x: Array) -> Array:
+        """What follows each hidden layer. It has no parameters of its own."""
+        if self.layer_norm:
+            xp = namespace(x)
+            x = x * (xp.mean(x * x, axis=-1, keepdims=True) + 1e-5) ** -0.5
+        return ACTIVATIONS[self.activation](x)
+
+
+def init_mlp(rng: np.random.Generator, sizes: Sequence[int], layer_norm: bool = False) -> MLP:
+    """A network drawn uniformly within 1/sqrt(fan_in), as PyTorch and so SB3 do."""
+
+    def draw(fan_in: int, *shape: int) -> Array:
+        return rng.uniform(-(fan_in**-0.5), fan_in**-0.5, shape).astype(np.float32)
+
+    return MLP(
+        weights=tuple(draw(fan_in, fan_in, fan_out) for fan_in, fan_out in pairwise(sizes)),
+        biases=tuple(draw(fan_in, 1, fan_out) for fan_in, fan_out in pairwise(sizes)),
+        layer_norm=layer_norm,
+    )
+
+
+class Normaliser(eqx.Module):
+    """Standardises observations, then clips them to `limit`. Arrays are (..., 1, obs_size)."""
+
+    mean: Array
+    scale: Array
+    limit: float = eqx.field(static=True, default=10.0)
+
+    def __call__(self, obs: Array) -> Array:
+        return clip((obs - self.mean) / self.scale, -self.limit, self.limit)
+
+
+def identity_normaliser(obs_size: int) -> Normaliser:
+    """A normaliser that changes nothing."""
+    zeros = np.zeros((1, obs_size), np.float32)
+    return Normaliser(zeros, zeros + 1, float(np.finfo(np.float32).max))
+
+
+def standardiser(mean: Array, spread: Array, one_hot: Array) -> Normaliser:
+    """A normaliser from measured moments. One-hot and constant coordinates keep their scale."""
+    constant = spread <= 1e-6 * np.abs(mean) + 1e-30
+    return Normaliser(
+        np.where(one_hot, 0, mean).astype(np.float32)[None],
+        np.where(one_hot | constant, 1, spread).astype(np.float32)[None],
+    )
+
+
+class Actor(eqx.Module):
+    """A deterministic policy: one checkpoint, or a stack of them."""
+
+    normaliser: Normaliser
+    net: MLP
+    head: Literal["argmax", "tanh", "clip"] = eqx.field(static=True)
+    mean_limit: float | None = eqx.field(static=True, default=None)  # clips before the tanh
+
+    def __call__(self, obs: Array) -> Array:
+        out = self.net(self.normaliser(obs))
+        if self.head == "argmax":
+            return greedy(out)
+        if self.head == "clip":
+            return clip(out, -1.0, 1.0)
+        if self.mean_limit is not None:
+            out = clip(out, -self.mean_limit, self.mean_limit)
+        return namespace(out).tanh(out)
+
+
+def greedy(values: Array) -> Array:
+    """The best discrete action for each row, in policy units."""
+    xp = namespace(values)
+    return xp.astype(xp.argmax(values, axis=-1, keepdims=True), xp.float32)
+
+
+class Pool(eqx.Module):
+    """Checkpoints in order. Neighbours of one architecture are stacked and run as one product."""
+
+    stacks: tuple[Actor, ...]
+
+    @staticmethod
+    def of(actors: Sequence[Actor]) -> "Pool":
+        """A pool of the given single actors."""
+
+        def architecture(actor: Actor) -> object:
+            return jax.tree.structure(actor), [leaf.shape for leaf in jax.tree.leaves(actor)]
+
+        groups = groupby(actors, architecture)
+        return Pool(tuple(jax.tree.map(lambda *x: np.stack(x), *group) for _, group in groups))
+
+    def __len__(self) -> int:
+        return sum(stack.normaliser.mean.shape[0] for stack in self.stacks)
+
+    def actors(self) -> list[Actor]:
+        """The members, unstacked."""
+        return [
+            jax.tree.map(lambda leaf, index=index: leaf[index], stack)
+            for stack in self.stacks
+            for index in range(len(stack.normaliser.mean))
+        ]
+
+    def propose(self, obs: Array) -> Array:
+        """Every member's action: (members, batch, action_width)."""
+        proposals = [stack(obs) for stack in self.stacks]
+        return proposals[0] if len(proposals) == 1 else namespace(obs).concat(proposals, axis=0)
+
+
+class Agent(eqx.Module):
+    """A model in training, as start selectors see it.
+
+    `net` maps normalised observations to Q-values (`q`), an action before its tanh
+    (`deterministic`), the mean and log deviation of that action (`gaussian`), or a state's value
+    (`value`). Critics take the normalised observation followed by the action.
+    """
+
+    normaliser: Normaliser
+    net: MLP
+    critics: tuple[MLP, ...]
+    kind: Literal["q", "deterministic", "gaussian", "value"] = eqx.field(static=True)
+
+
+def lowest_q(critics: Sequence[MLP], x: Array, action: Array) -> Array:
+    """The most pessimistic critic's value of each row."""
+    xp = namespace(action)
+    joined = xp.concat([x, action], axis=-1)
+    lowest = critics[0](joined)
+    for critic in critics[1:]:
+        lowest = xp.minimum(lowest, critic(joined))
+    return lowest[..., 0]
+
+
+def split_gaussian(out: Array) -> tuple[Array, Array]:
+    """A Gaussian policy's mean and log deviation, the latter within SB3's limits."""
+    width = out.shape[-1] // 2
+    return out[..., :width], clip(out[..., width:], -20.0, 2.0)

@@ -1,0 +1,57 @@
+"""Typed options: their ranges, their help, and the checking of users' values."""
+
+import dataclasses
+import numbers
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from surefoot.core.errors import SurefootError, suggestion
+
+Count = Annotated[int, Meta(ge=1, le=10**9)]
+Natural = Annotated[int, Meta(ge=0, le=10**9)]
+Seed = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Positive = Annotated[float, Meta(gt=0, le=1e30)]
+NonNegative = Annotated[float, Meta(ge=0, le=1e30)]
+Widths = Annotated[
+    tuple[Annotated[int, Meta(ge=1, le=8192)], ...], Meta(min_length=1, max_length=16)
+]
+Group = TypeVar("Group")
+
+
+def option(default: Any, help: str) -> Any:
+    """A settings field with its help text."""
+    return dataclasses.field(default=default, metadata={"help": help})
+
+
+def parse(group: type[Group], given: Mapping[str, Any]) -> Group:
+    """Check users' values against a settings group. None stands for the default."""
+    fields = {field.name: field for field in msgspec.inspect.type_info(group).fields}  # type: ignore[attr-defined]
+    for name in given:
+        if name not in fields:
+            raise SurefootError(f"There is no setting {name!r}.{suggestion(name, fields)}")
+    values = {name: _plain(value) for name, value in given.items() if value is not None}
+    try:
+        return msgspec.convert(values, group, strict=False)
+    except msgspec.ValidationError as error:
+        reason, _, place = str(error).partition(" - at `$.")
+        name = place.rstrip("`").partition("[")[0]
+        choices = getattr(fields[name].type, "values", None)
+        fix = f"Choose one of: {', '.join(choices)}" if choices else reason
+        raise SurefootError(f"`{name}` cannot be {given[name]!r}. {fix}.") from None
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's numbers, which loops over settings produce, as Python's."""
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value.item() if isinstance(value, numbers.Number) and hasattr(value, "item") else value
+
+
+def part(settings: object, group: type[Group]) -> Group:
+    """One group out of larger settings."""
+    names = (field.name for field in dataclasses.fields(group))  # type: ignore[arg-type]
+    return group(**{name: getattr(settings, name) for name in names})

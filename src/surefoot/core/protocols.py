@@ -1,0 +1,60 @@
+"""The interfaces between packages."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from surefoot.core.arrays import Array
+from surefoot.core.networks import MLP, Actor, Agent, Normaliser
+from surefoot.core.records import Choice
+
+FailureRule = Callable[[Any, Any, float, Any, bool, dict[str, Any]], bool]
+"""`(obs, action, reward, next_obs, terminated, info) -> bool`, in the environment's own units."""
+
+
+class Policy(Protocol):
+    """Anything that rollouts can run: flat observations in, actions in policy units out."""
+
+    def __call__(self, obs: Array, allowed: Array = None) -> Choice:
+        """Act on (batch, obs_size). `allowed`, (members, batch), limits who may act."""
+        ...
+
+
+class Batch(NamedTuple):
+    """Normalised transitions for one update. The target is `reward + discount * next value`."""
+
+    x: Array
+    action: Array
+    reward: Array
+    next_x: Array
+    discount: Array
+
+
+class Learner(Protocol):
+    """An off-policy algorithm. It is hashable and holds no state, so programs compile once."""
+
+    @property
+    def noise_width(self) -> int:
+        """How many standard normal numbers an update needs for each sampled transition."""
+        ...
+
+    def init(self, rng: np.random.Generator) -> Any:
+        """The untrained state. Its field `net` is the network that acts."""
+        ...
+
+    def explore(self, net: MLP, x: Array, noise: Array) -> Array:
+        """Training actions for normalised observations, given standard normal noise."""
+        ...
+
+    def update(self, state: Any, batch: Batch, noise: Array) -> tuple[Any, Array]:
+        """One gradient step: the new state, and the critic's loss."""
+        ...
+
+    def agent(self, state: Any, normaliser: Normaliser) -> Agent:
+        """The model as it stands, for scoring starts."""
+        ...
+
+    def actor(self, net: MLP, normaliser: Normaliser) -> Actor:
+        """The deterministic policy, for a checkpoint."""
+        ...

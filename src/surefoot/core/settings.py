@@ -1,0 +1,96 @@
+"""Every option, defined once. The Python functions, the flags and the manifest all read these.
+
+Nothing heavy is imported here, so that `--help` answers at once.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from surefoot.core.ensemble_settings import EnsembleSettings
+from surefoot.core.options import Count, Natural, NonNegative, Positive, Seed, Share, Widths, option
+
+Algo = Literal["dqn", "ddpg", "td3", "sac"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearnerSettings:
+    """How the learner trains. Names are SB3's, where it has one."""
+
+    algo: Algo = option("sac", "The learner. By default, from the preset or the action space.")
+    learning_rate: Positive = option(1e-3, "Adam's step size.")
+    net_arch: Widths = option((64, 64), "Widths of the hidden layers.")
+    batch_size: Annotated[int, Meta(ge=1, le=65536)] = option(128, "Transitions per update.")
+    buffer_size: Count = option(1_000_000, "How many recent transitions updates draw from.")
+    learning_starts: Natural = option(100, "Steps of random actions before the first update.")
+    gamma: Annotated[float, Meta(ge=0, le=1)] = option(0.99, "The discount.")
+    n_steps: Annotated[int, Meta(ge=1, le=100)] = option(1, "Rewards summed in each target.")
+    train_freq: Count = option(1, "Environment steps between rounds of updates.")
+    gradient_steps: Annotated[int, Meta(ge=1, le=10_000)] = option(1, "Updates per round.")
+    tau: Share = option(0.005, "How far a target network moves when it is updated.")
+    target_update_interval: Count = option(200, "DQN: environment steps between target updates.")
+    exploration_fraction: Share = option(0.5, "DQN: share of training over which epsilon falls.")
+    exploration_initial_eps: Share = option(1.0, "DQN: the first chance of a random action.")
+    exploration_final_eps: Share = option(0.05, "DQN: the final chance of a random action.")
+    max_grad_norm: Positive = option(10.0, "DQN: longer gradients are scaled down to this.")
+    action_noise: NonNegative = option(0.1, "DDPG, TD3: exploration noise, in half-ranges.")
+    policy_delay: Count = option(2, "TD3: critic updates per actor update.")
+    target_policy_noise: NonNegative = option(0.2, "TD3: noise on the target's action.")
+    target_noise_clip: NonNegative = option(0.5, "TD3: the limit of that noise.")
+    n_critics: Annotated[int, Meta(ge=1, le=16)] = option(2, "TD3, SAC: how many critics.")
+    ent_coef: NonNegative | Annotated[str, Meta(pattern=r"^auto(_(?=.*[1-9])\d*\.?\d+)?$")] = (
+        option("auto_0.1", "SAC: a fixed entropy weight, or auto, or auto_X to learn it from X.")
+    )
+    layer_norm: bool = option(False, "Normalise the hidden layers of value networks.")
+    normalize: bool = option(True, "Standardise observations and scale rewards as they arrive.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class StartSettings:
+    """Where training episodes start."""
+
+    starts: Literal["auto", "env", "uniform", "condition", "grid-gp", "random-gp", "custom"] = (
+        option("auto", "The start selector.")
+    )
+    own_share: Share | None = option(
+        None, "Share of episodes from the environment's own resets. Unset: the selector's own."
+    )
+    final_own_share: Share | None = option(None, "Anneal that share linearly to this one.")
+    episode_cut: Count | None = option(None, "Cut training episodes after this many steps.")
+    candidates: Annotated[int, Meta(ge=2, le=65536)] = option(256, "States scored per choice.")
+    grid_points: Annotated[int, Meta(ge=2)] | None = option(
+        None, "grid-gp: points per coordinate. Unset: as many as `candidates` allows."
+    )
+    variance_threshold: NonNegative = option(
+        0.5, "grid-gp, random-gp: above this variance, start where the process is least sure."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(EnsembleSettings, StartSettings, LearnerSettings):
+    """Everything that decides a training run."""
+
+    steps: Count = option(10_000, "The whole budget of environment steps.")
+    seed: Seed = option(0, "The same seed gives the same run on one machine.")
+    episode_cap: Count | None = option(None, "Longest episode. Unset: the environment's limit.")
+    checkpoints: Annotated[int, Meta(ge=1, le=1000)] = option(20, "How many checkpoints to keep.")
+    checkpoint_spacing: Literal["even", "early"] = option("even", "`early` is denser at first.")
+    eval_episodes: Natural = option(20, "Fresh episodes for the closing summary; 0 skips them.")
+    compiled: bool = option(True, "Let a compiled port stand in for an environment that has one.")
+    presets: bool = option(True, "Use the learner settings tuned for a known environment.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateSettings:
+    """How a stored policy is measured."""
+
+    policy: int | str = option("delivered", "delivered, ensemble, last or a checkpoint's index.")
+    episodes: Count = option(20, "Fresh episodes, for each noise level.")
+    starts: Literal["env", "uniform"] = option("env", "The environment's resets, or wide starts.")
+    noise_units: Literal["raw", "spread"] = option(
+        "raw", "Noise levels are in the observation's units, or in each coordinate's spread."
+    )
+    seed: Seed = option(0, "Decides the starts and the noise.")
+    episode_cap: Count | None = option(None, "Longest episode. Unset: the run's own.")
+    compiled: bool = option(True, "Let a compiled port stand in for an environment that has one.")

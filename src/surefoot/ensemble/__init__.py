@@ -1,0 +1,1 @@
+"""Turning a run's checkpoints into one policy."""

@@ -1,0 +1,56 @@
+"""The critic vote: among the members near the lowest risk, the one of highest value acts."""
+
+import equinox as eqx
+
+from surefoot.core.arrays import Array, namespace, sigmoid
+from surefoot.core.networks import MLP, Normaliser
+from surefoot.core.records import Choice
+from surefoot.ensemble.voting import highest
+
+
+def action_features(actions: Array, categories: int) -> Array:
+    """One-hot for discrete actions; 1, a and a² for continuous ones."""
+    xp = namespace(actions)
+    if categories:
+        return xp.astype(actions == xp.arange(categories, dtype=xp.float32), xp.float32)
+    return xp.concat([xp.ones_like(actions[..., :1]), actions, actions * actions], axis=-1)
+
+
+class Critic(eqx.Module):
+    """Each member's risk and value of an action, from one pass over the observation.
+
+    The network gives coefficients of `action_features`, so its cost does not grow with the
+    number of actions that it judges.
+    """
+
+    normaliser: Normaliser
+    net: MLP
+    members: int = eqx.field(static=True)
+    categories: int = eqx.field(static=True)
+
+    def __call__(self, obs: Array, actions: Array) -> tuple[Array, Array]:
+        """Risk logits and values, each (batch, members), of (batch, members or 1, width)."""
+        xp = namespace(obs)
+        features = action_features(actions, self.categories)
+        count = features.shape[-1]
+        out = xp.reshape(self.net(self.normaliser(obs)), (-1, count, 2, self.members))
+        heads = sum(out[:, k, ...] * features[:, None, :, k] for k in range(count))
+        return heads[:, 0, :], heads[:, 1, :]  # type: ignore[index]
+
+
+class CriticVote(eqx.Module):
+    """Generalised policy improvement over the checkpoints, with risk before value."""
+
+    critic: Critic
+    tolerance: float = eqx.field(static=True)  # 1 ranks by value alone
+
+    def judge(self, obs: Array, proposals: Array) -> tuple[Array, Array]:
+        """Each member's risk logit and value of its own proposal: (members, batch)."""
+        logit, value = self.critic(obs, namespace(obs).permute_dims(proposals, (1, 0, 2)))
+        return logit.T, value.T
+
+    def __call__(self, obs: Array, proposals: Array, allowed: Array) -> Choice:
+        xp = namespace(obs)
+        logit, value = self.judge(obs, proposals)
+        risk = sigmoid(logit) if allowed is None else xp.where(allowed, sigmoid(logit), 3.0)
+        return highest(value, proposals, risk <= xp.min(risk, axis=0) + self.tolerance)

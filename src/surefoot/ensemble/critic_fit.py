@@ -1,0 +1,122 @@
+"""Off-policy evaluation of every checkpoint on the whole log, at no cost in environment steps.
+
+risk_i(s, a)  <-  failed + (1 - failed) (1 - terminated) risk_gamma risk_i(s', pi_i(s'))
+value_i(s, a) <-  reward + (1 - terminated) gamma value_i(s', pi_i(s'))
+"""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from surefoot.core.arrays import Array
+from surefoot.core.ensemble_settings import EnsembleSettings
+from surefoot.core.errors import BadNumber
+from surefoot.core.networks import MLP, Pool, init_mlp, standardiser
+from surefoot.core.records import Transitions
+from surefoot.ensemble.critic import Critic, CriticVote, action_features
+from surefoot.learners.descent import descend, fresh_moments
+from surefoot.runs.run import Run
+
+_HIDDEN = (64, 64)
+_BATCH = 128
+_LEARNING_RATE = 3e-3
+_TARGET_RATE = 0.05
+_VALUE_WEIGHT = 5.0
+_MAX_NUMBERS = 24_000_000  # held for the fit; a longer log is sampled
+_MAX_GAMMA = 0.999
+
+
+class Evidence(NamedTuple):
+    """What the fit reads of each transition. Discounts are zero where nothing follows."""
+
+    obs: Array
+    action: Array
+    next_obs: Array
+    next_actions: Array  # (rows, members, action_width)
+    failed: Array
+    risk_discount: Array
+    reward: Array
+    value_discount: Array
+
+
+def fit_critic_vote(
+    run: Run, pool: Pool, settings: EnsembleSettings, rng: np.random.Generator
+) -> CriticVote:
+    """The critic vote over `pool`, fitted on the run's log."""
+    spaces, members = run.manifest.spaces, len(pool)
+    row_numbers = 2 * spaces.obs_size + (members + 1) * spaces.action_width + 4
+    log = run.sample(min(_MAX_NUMBERS // row_numbers, _BATCH * settings.critic_updates), rng)
+    gamma = min(float(run.manifest.settings.get("gamma", 0.99)), _MAX_GAMMA)
+    evidence = _evidence(log, pool, gamma, settings.risk_gamma)
+    features = action_features(log.action[:1], spaces.action.categories).shape[-1]
+    critic = Critic(
+        standardiser(log.obs.mean(0, np.float64), log.obs.std(0, np.float64), spaces.one_hot),
+        _same_for_all(init_mlp(rng, (spaces.obs_size, *_HIDDEN, 2 * features)), members),
+        members,
+        spaces.action.categories,
+    )
+    batches = rng.integers(len(log.obs), size=(settings.critic_updates, _BATCH), dtype=np.int32)
+    # Rounding the length up lets runs of similar size share one compiled program.
+    room = 1 << (len(log.obs) - 1).bit_length()
+    padded = Evidence(*(np.resize(column, (room, *column.shape[1:])) for column in evidence))
+    net = jax.device_get(_fit(critic, padded, batches))
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(net)):
+        raise BadNumber("The vote's critic diverged. Build the ensemble with a lower `gamma`.")
+    tolerance = settings.risk_tolerance if log.failed.any() else 1.0
+    return CriticVote(eqx.tree_at(lambda c: c.net, critic, net), tolerance)
+
+
+def _same_for_all(net: MLP, members: int) -> MLP:
+    """Start every member's heads alike, so that only their policies tell them apart."""
+    weight, bias = (np.repeat(0.1 * x[-1], members, axis=1) for x in (net.weights, net.biases))
+    return MLP((*net.weights[:-1], weight), (*net.biases[:-1], bias))
+
+
+def _evidence(log: Transitions, pool: Pool, gamma: float, risk_gamma: float) -> Evidence:
+    chunk = max(1, 20_000 // len(pool))
+    firsts = range(0, len(log.obs), chunk)
+    proposals = [pool.propose(log.next_obs[i : i + chunk]).swapaxes(0, 1) for i in firsts]
+    goes_on = (~log.terminated).astype(np.float32)
+    typical = np.sqrt(np.mean(np.square(log.reward, dtype=np.float64))) or 1.0
+    return Evidence(
+        obs=log.obs,
+        action=log.action,
+        next_obs=log.next_obs,
+        next_actions=np.concatenate(proposals),
+        failed=log.failed.astype(np.float32),
+        risk_discount=goes_on * ~log.failed * np.float32(risk_gamma),
+        reward=log.reward * np.float32(max(1 - gamma, 0.01) / typical),  # values come out near 1
+        value_discount=goes_on * np.float32(gamma),
+    )
+
+
+@jax.jit
+def _fit(critic: Critic, evidence: Evidence, batches: Array) -> MLP:
+    schedule = optax.cosine_decay_schedule(_LEARNING_RATE, len(batches))
+    optimiser = optax.flatten(optax.adam(schedule))
+
+    def with_net(net: MLP) -> Critic:
+        return eqx.tree_at(lambda c: c.net, critic, net)
+
+    def loss_of(net: MLP, rows: Evidence, risk_goal: Array, value_goal: Array) -> Array:
+        logit, value = with_net(net)(rows.obs, rows.action[:, None])
+        # Only the gradient is used, and this has that of the cross-entropy, without its logarithms.
+        risk_loss = logit * jax.lax.stop_gradient(jax.nn.sigmoid(logit) - risk_goal)
+        return jnp.mean(risk_loss + _VALUE_WEIGHT * (value - value_goal) ** 2)
+
+    def step(carry: tuple[MLP, MLP, Any], batch: Array) -> tuple[tuple[MLP, MLP, Any], None]:
+        net, target, moments = carry
+        rows = Evidence(*(column.at[batch].get(mode="promise_in_bounds") for column in evidence))
+        logit, value = with_net(target)(rows.next_obs, rows.next_actions)
+        risk_goal = rows.failed[:, None] + rows.risk_discount[:, None] * jax.nn.sigmoid(logit)
+        value_goal = rows.reward[:, None] + rows.value_discount[:, None] * value
+        gradient = jax.grad(loss_of)(net, rows, risk_goal, value_goal)
+        net, moments = descend(optimiser, net, moments, gradient)
+        return (net, optax.incremental_update(net, target, _TARGET_RATE), moments), None
+
+    start = critic.net, critic.net, fresh_moments(optimiser, critic.net)
+    return jax.lax.scan(step, start, batches)[0][0]

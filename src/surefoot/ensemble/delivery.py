@@ -1,0 +1,70 @@
+"""The policies that a run stores, and the one among them that it delivers."""
+
+import equinox as eqx
+import numpy as np
+
+from surefoot.core.errors import BadFile, SurefootError
+from surefoot.core.networks import Pool
+from surefoot.ensemble.critic import Critic, CriticVote
+from surefoot.ensemble.voting import Alone, Ensemble, single
+from surefoot.runs.files import read_tensors
+from surefoot.runs.run import ACTOR_CLASSES, Run
+from surefoot.runs.trees import from_tensors, to_tensors
+from surefoot.runs.writer import RunWriter
+
+
+class Delivery(eqx.Module):
+    """A run's ensemble, and whether it is delivered in place of the last checkpoint."""
+
+    ensemble: Ensemble
+    delivered: bool = eqx.field(static=True)
+
+
+_CLASSES = (*ACTOR_CLASSES, Delivery, Ensemble, Pool, Alone, Critic, CriticVote)
+
+
+def store_delivery(writer: RunWriter, delivery: Delivery | None) -> None:
+    """Make `delivery` the run's policy, from the next commit. None delivers the last checkpoint."""
+    writer.manifest.policy = delivery and writer.store("policy/ensemble", to_tensors(delivery))
+
+
+def read_delivery(run: Run) -> Delivery | None:
+    """The run's stored ensemble, if it has one."""
+    file = run.manifest.policy
+    return file and from_tensors(read_tensors(run.path, file), _CLASSES, run.path / file.path)
+
+
+def stored_policy(run: Run, name: str | int = "delivered") -> Ensemble:
+    """`"delivered"`, `"ensemble"`, `"last"` or a checkpoint's index."""
+    try:
+        policy = _named(run, name)
+        action, _ = policy(np.zeros((2, run.manifest.spaces.obs_size), np.float32))
+        if action.shape != (2, run.manifest.spaces.action_width):
+            raise TypeError(f"its actions have shape {action.shape[1:]}")
+    except SurefootError:
+        raise
+    except (TypeError, ValueError, LookupError, AttributeError) as error:
+        raise BadFile(
+            f"The policy in {run.path} does not fit the run's spaces ({error}). "
+            "Restore the run from a copy."
+        ) from error
+    return policy
+
+
+def _named(run: Run, name: str | int) -> Ensemble:
+    if name in ("delivered", "ensemble"):
+        delivery = read_delivery(run)
+        if delivery and (delivery.delivered or name == "ensemble"):
+            return delivery.ensemble
+        if name == "ensemble":
+            raise SurefootError(
+                f"{run.path} has no ensemble. Build one with: surefoot ensemble {run.path}"
+            )
+    elif name != "last" and not str(name).removeprefix("-").isdecimal():
+        raise SurefootError(
+            f"`policy` cannot be {name!r}. Use delivered, ensemble, last or a checkpoint's index."
+        )
+    if name in ("delivered", "last") and run.manifest.latest:
+        return single(run.read_actor(run.manifest.latest), len(run.manifest.checkpoints))
+    index = -1 if name in ("delivered", "last") else int(name)
+    return single(run.actor(index), index % len(run.manifest.checkpoints))

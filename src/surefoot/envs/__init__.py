@@ -1,0 +1,1 @@
+"""Simulators: known tasks, compiled ports and the Gymnasium adapter."""

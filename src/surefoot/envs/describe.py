@@ -1,0 +1,71 @@
+"""Turning Gymnasium's spaces into Surefoot's, and refusing those that it cannot learn on."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from gymnasium import spaces as gym_spaces
+
+from surefoot.core.errors import SurefootError
+from surefoot.core.spaces import Part, Spaces
+
+MAX_SIZE = 10_000
+
+
+def describe(observation: gym_spaces.Space, action: gym_spaces.Space) -> Spaces:
+    """Plain data for a pair of Gymnasium spaces."""
+    spaces = Spaces(tuple(_observation_parts(observation, ())), _action_part(action))
+    if not spaces.obs_size:
+        raise SurefootError("The observation space is empty. A policy needs something to see.")
+    return spaces
+
+
+def _observation_parts(space: gym_spaces.Space, path: tuple[str | int, ...]) -> Iterator[Part]:
+    if isinstance(space, gym_spaces.Dict | gym_spaces.Tuple):
+        items = space.spaces.items() if isinstance(space, gym_spaces.Dict) else enumerate(space)
+        for key, inner in items:
+            yield from _observation_parts(inner, (*path, key))
+    elif isinstance(space, gym_spaces.Box) and (
+        len(space.shape) > 2 or (len(space.shape) == 2 and space.dtype == np.uint8)
+    ):
+        raise SurefootError(
+            f"Observations of shape {space.shape} look like images, and Surefoot's networks are "
+            "dense. Use the simulator's state, or a wrapper that extracts a feature vector."
+        )
+    else:
+        yield _part(space, path, "observation")
+
+
+def _action_part(space: gym_spaces.Space) -> Part:
+    part = _part(space, (), "action")
+    if not part.categories and (None in part.low + part.high or "float" not in part.dtype):
+        raise SurefootError(
+            f"The action space {space} is not a bounded box of floats, so actions cannot be "
+            "scaled to it. Give it finite bounds, or use Discrete for whole numbers."
+        )
+    return part
+
+
+def _part(space: gym_spaces.Space, path: tuple[str | int, ...], role: str) -> Part:
+    if isinstance(space, gym_spaces.Discrete):
+        _check_size(int(space.n), role)
+        return Part(path, categories=int(space.n), start=int(space.start), dtype="int64")
+    if isinstance(space, gym_spaces.Box):
+        _check_size(space.low.size, role)
+        low, high = (
+            tuple(float(x) if np.isfinite(x) else None for x in bound.ravel())
+            for bound in (space.low, space.high)
+        )
+        return Part(path, tuple(space.shape), low=low, high=high, dtype=str(space.dtype))
+    raise SurefootError(
+        f"The {role} space holds a {type(space).__name__}, but Surefoot takes Box and Discrete "
+        "(and, for observations, Dicts and Tuples of them). Convert it with a wrapper, such as "
+        "gymnasium.wrappers.FlattenObservation or TransformAction."
+    )
+
+
+def _check_size(size: int, role: str) -> None:
+    if size > MAX_SIZE:
+        raise SurefootError(
+            f"The {role} space flattens to {size:,} numbers, past the limit of {MAX_SIZE:,}. "
+            "Wrap the environment to give fewer features."
+        )

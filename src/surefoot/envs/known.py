@@ -1,0 +1,154 @@
+"""The known tasks: what counts as failure in each, and how its state is set.
+
+`terminated` means failure in some, success in others, and either in a few.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from surefoot.core.arrays import Array
+from surefoot.core.protocols import FailureRule
+from surefoot.core.state_space import StateSpace
+from surefoot.envs import ports
+from surefoot.envs.ports import Port
+
+
+def terminated(obs: Any, action: Any, reward: float, next_obs: Any, ended: bool, info: Any) -> bool:
+    """The failure rule of tasks that end only by failing."""
+    return ended
+
+
+def _penalised(obs: Any, action: Any, reward: float, next_obs: Any, ended: bool, info: Any) -> bool:
+    return reward == -100
+
+
+def _crashed(obs: Any, action: Any, reward: float, next_obs: Any, ended: bool, info: Any) -> bool:
+    return ended and reward == -100
+
+
+@dataclass(frozen=True)
+class Known:
+    """What Surefoot knows about one environment class."""
+
+    failure: FailureRule | None = None
+    state_space: StateSpace | None = None
+    port: Port | None = None
+
+
+def _classic(
+    port: Port,
+    high: tuple[float, ...],
+    low: tuple[float, ...] | None = None,
+    ended: Callable[[Array], Array] | None = None,
+    failure: FailureRule | None = None,
+) -> Known:
+    def write(env: Any, state: Array) -> Array:
+        env.state = np.array(state)
+        return port.observe(env.state[None])[0].astype(np.float32)
+
+    space = StateSpace(
+        get=lambda env: env.state,
+        set=write,
+        low=np.negative(high) if low is None else low,
+        high=high,
+        observe=port.observe,
+        valid=ended and (lambda states: ~ended(states)),
+    )
+    return Known(failure, space, port)
+
+
+def _write_physics(env: Any, state: Array) -> Array:
+    import mujoco
+
+    env.set_state(state[: env.model.nq], state[env.model.nq :])
+    mujoco.mj_rnePostConstraint(env.model, env.data)  # contact forces, which some tasks observe
+    return env._get_obs()
+
+
+_SNAPSHOTS = StateSpace(get=lambda env: env.state_vector(), set=_write_physics)
+
+
+def _physics_box(high: tuple[float, ...], observe: Callable[[Array], Array]) -> StateSpace:
+    return replace(_SNAPSHOTS, low=np.negative(high), high=high, observe=observe)
+
+
+def _table(env: Any, playable: Array) -> StateSpace:
+    """The state space of a toy-text task, whose state and observation are one integer."""
+
+    def write(env: Any, state: Array) -> int:
+        env.s = int(state[0])
+        return env.s
+
+    return StateSpace(
+        get=lambda env: [env.s],
+        set=write,
+        low=[0],
+        high=[env.observation_space.n - 1],
+        observe=lambda states: states[:, 0],
+        valid=lambda states: playable[states[:, 0].astype(int)],
+        integer=True,
+    )
+
+
+def _frozen_lake(env: Any) -> Known:
+    cells = env.desc.ravel()
+
+    def in_hole(obs: Any, action: Any, reward: float, next_obs: Any, ended: bool, _: Any) -> bool:
+        return ended and cells[next_obs] == b"H"
+
+    return Known(in_hole, _table(env, (cells != b"H") & (cells != b"G")))
+
+
+def _cliff_walking(env: Any) -> Known:
+    playable = ~env._cliff.ravel()
+    playable[-1] = False  # the goal
+    return Known(_penalised, _table(env, playable))
+
+
+def _taxi(env: Any) -> Known:
+    *_, passenger, destination = np.array([list(env.decode(s)) for s in range(500)]).T
+    return Known(None, _table(env, passenger != destination))
+
+
+_KNOWN: dict[str, Known | Callable[[Any], Known]] = {
+    "classic_control.cartpole": _classic(
+        ports.CARTPOLE, (2.2, 1.5, 0.15, 1.0), ended=ports.cartpole_fallen, failure=terminated
+    ),
+    "classic_control.pendulum": _classic(ports.PENDULUM, (math.pi, 8.0)),
+    "classic_control.mountain_car": _classic(ports.MOUNTAIN_CAR, (0.49, 0.07), (-1.2, -0.07)),
+    "classic_control.continuous_mountain_car": _classic(
+        ports.CONTINUOUS_CAR, (0.44, 0.07), (-1.2, -0.07)
+    ),
+    "classic_control.acrobot": _classic(
+        ports.ACROBOT, (math.pi, math.pi, 4.0, 8.0), ended=ports.acrobot_raised
+    ),
+    "mujoco.inverted_pendulum_v5": Known(
+        terminated, _physics_box((0.9, 0.15, 1.0, 1.0), lambda states: states)
+    ),
+    "mujoco.swimmer_v5": Known(
+        None, _physics_box((0, 0, 1.0, 1.2, 1.2, 0.5, 0.5, 1.0, 1.0, 1.0), lambda s: s[:, 2:])
+    ),
+    "mujoco.half_cheetah_v5": Known(None, _SNAPSHOTS),
+    "mujoco.inverted_double_pendulum_v5": Known(terminated, _SNAPSHOTS),
+    "mujoco.hopper_v5": Known(terminated, _SNAPSHOTS),
+    "mujoco.walker2d_v5": Known(terminated, _SNAPSHOTS),
+    "mujoco.ant_v5": Known(terminated, _SNAPSHOTS),
+    "mujoco.humanoid_v5": Known(terminated, _SNAPSHOTS),
+    "toy_text.frozen_lake": _frozen_lake,
+    "toy_text.cliffwalking": _cliff_walking,
+    "toy_text.taxi": _taxi,
+    # Box2D keeps contacts and terrain that no vector restores, so these have no state space.
+    "box2d.lunar_lander": Known(_crashed),
+    "box2d.bipedal_walker": Known(_crashed),
+}
+
+
+def look_up(base: Any) -> Known | None:
+    """What is known about an unwrapped environment. A subclass may differ, so it is unknown."""
+    package, _, module = type(base).__module__.partition("gymnasium.envs.")
+    entry = None if package else _KNOWN.get(module)
+    return entry(base) if callable(entry) else entry

@@ -1,0 +1,51 @@
+"""Finding what a user names: a Gymnasium id, or `module:attribute`."""
+
+import pkgutil
+import re
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
+
+from surefoot.core.errors import SurefootError, install_hint, suggestion
+
+
+def is_import_path(name: str) -> bool:
+    """Whether a name reads `module:attribute`. Gymnasium's own `module:Name-v0` does not."""
+    return re.fullmatch(r"[\w.]+:[\w.]+", name) is not None
+
+
+def import_named(name: str) -> Any:
+    """The object that the user named as `module:attribute`."""
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise SurefootError(
+            f"{name!r} could not be imported: {error}. Write module:name, for a module in the "
+            "current folder or on Python's path."
+        ) from error
+
+
+def make_registered(env_id: str) -> gym.Env:
+    """A registered environment with no time limit of its own, which Surefoot then applies."""
+    try:
+        return gym.make(env_id, max_episode_steps=-1, disable_env_checker=True)
+    except (gym.error.Error, ImportError) as error:
+        raise SurefootError(_why_not(env_id, error)) from error
+
+
+def _why_not(env_id: str, error: Exception) -> str:
+    if isinstance(error, gym.error.DependencyNotInstalled):
+        fix = install_hint("mujoco") if "mujoco" in str(error).lower() else str(error)
+        return f"{env_id} needs a package that is not installed. {fix}"
+    if re.fullmatch(r"[\w/.-]+-v\d+", env_id):
+        namespace, name, version = parse_env_id(env_id)
+        newest = find_highest_version(namespace, name)
+        if newest is not None and version is not None and newest > version:
+            return f"{env_id} is retired. Use its successor, {get_env_id(namespace, name, newest)}."
+    if env_id in gym.registry:
+        return f"{env_id} could not be made: {error}"
+    return (
+        f"No environment {env_id!r} is registered.{suggestion(env_id, gym.registry)} "
+        "For your own simulator, name a function that makes it, as module:factory."
+    )

@@ -1,0 +1,240 @@
+"""From whatever a user calls an environment, to a `Simulator`."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal, Union
+
+import gymnasium as gym
+
+from surefoot.core.errors import SurefootError
+from surefoot.core.protocols import FailureRule
+from surefoot.core.spaces import Spaces
+from surefoot.core.state_space import StateSpace
+from surefoot.core.task_record import TaskRecord
+from surefoot.envs import known
+from surefoot.envs.describe import describe
+from surefoot.envs.known import Known
+from surefoot.envs.naming import import_named, is_import_path, make_registered
+from surefoot.envs.simulator import Simulator
+
+EnvLike = Union[str, gym.Env, "Task", Callable[[], Any]]
+DEFAULT_CAP = 1000  # for environments that have no time limit
+
+# Wrappers that change neither observations, rewards nor termination.
+_TRANSPARENT = {
+    "TimeLimit",
+    "OrderEnforcing",
+    "PassiveEnvChecker",
+    "RecordEpisodeStatistics",
+    "Monitor",
+}
+
+
+@dataclass(frozen=True)
+class Task:
+    """An environment with its failure rule and state space: one declaration for every command.
+
+    Pass it, or a function that returns it, wherever an environment is asked for. An environment
+    may instead declare both itself, as attributes `failure_rule` and `state_space`.
+
+    Args:
+        env: A Gymnasium id, `module:factory`, an environment, or a function that makes one.
+        failure: `"terminated"`, `"none"`, or `(obs, action, reward, next_obs, terminated, info)
+            -> bool`. Known environments have theirs built in.
+        state_space: A `StateSpace`, or `"none"`. Known environments have theirs built in.
+        episode_cap: The longest episode. By default the environment's own limit, or 1,000.
+    """
+
+    env: EnvLike
+    failure: FailureRule | str | None = None
+    state_space: StateSpace | str | None = None
+    episode_cap: int | None = None
+
+    def filled_from(self, other: "Task") -> "Task":
+        """This task, with what it leaves open taken from `other`."""
+        return Task(
+            self.env,
+            other.failure if self.failure is None else self.failure,
+            other.state_space if self.state_space is None else self.state_space,
+            self.episode_cap or other.episode_cap,
+        )
+
+
+def open_simulator(task: Task, compiled: bool = True) -> Simulator:
+    """Make the task's environment. Outer declarations override inner and built-in ones."""
+    task, name, made_here = _resolve(task)
+    registered = isinstance(task.env, str)
+    env: Any = make_registered(task.env) if isinstance(task.env, str) else task.env
+    spaces = describe(env.observation_space, env.action_space)
+    built_in, pristine = _built_in(env)
+    failure, failure_kind = _failure_rule(task.failure, built_in)
+    state_space, space_kind = _state_space(task.state_space, built_in)
+    stock = registered and pristine
+    portable = compiled and stock and failure_kind != "custom" and space_kind != "custom"
+    return Simulator(
+        env=env,
+        spaces=spaces,
+        record=TaskRecord(
+            name=env.spec.id if registered else name,
+            registered=registered,
+            episode_cap=_episode_cap(env, task),
+            failure=failure_kind,
+            state_space=space_kind,
+        ),
+        failure=failure,
+        state_space=state_space,
+        port=built_in.port if portable else None,
+        remake=partial(make_registered, env.spec.id) if stock else None,
+        replayable=pristine,
+        owns_env=registered or made_here,
+    )
+
+
+def reopen_simulator(
+    record: TaskRecord, spaces: Spaces, given: Task | None = None, compiled: bool = True
+) -> Simulator:
+    """The simulator of a stored run. Nothing is imported unless the user names it in `given`.
+
+    `given.env` may be None, to pass only a rule or a cap for a registered environment.
+    """
+    given = given or Task(None)  # type: ignore[arg-type]
+    if given.env is None:
+        if not can_reopen(record):
+            raise SurefootError(
+                f"This run was made on {record.name!r}, and a run stores no code. Name the "
+                "environment, with its failure rule, as `env` (--env module:factory)."
+            )
+        given = replace(given, env=record.name)
+    stored = Task(
+        given.env,
+        failure=record.failure if record.failure == "terminated" else None,
+        episode_cap=record.episode_cap,
+    )
+    task, name, made_here = _resolve(given)
+    simulator = open_simulator(task.filled_from(stored), compiled)
+    if not simulator.record.registered:
+        simulator.record, simulator.owns_env = replace(simulator.record, name=name), made_here
+    if record.failure == "none" and task.failure is None:
+        simulator.failure, simulator.record = None, replace(simulator.record, failure="none")
+    if record.failure == "custom" and simulator.record.failure != "custom" and not task.failure:
+        raise SurefootError(
+            "This run has a failure rule of your own, and a run stores no code. "
+            "Pass it again as `failure`, or in a `surefoot.Task`."
+        )
+    if _layout(simulator.spaces) != _layout(spaces):
+        raise SurefootError(
+            f"The spaces of {simulator.record.name!r} differ from those of {record.name!r}, on "
+            "which the run was made. Pass the environment with the wrappers that it trained with."
+        )
+    return simulator
+
+
+def can_reopen(record: TaskRecord) -> bool:
+    """Whether a stored run's environment can be made without the user naming it."""
+    return record.registered and record.name in gym.registry
+
+
+def _layout(spaces: Spaces) -> object:
+    parts = [replace(part, low=(), high=(), dtype="") for part in spaces.observation]
+    return parts, replace(spaces.action, dtype="")
+
+
+def _resolve(task: Task) -> tuple[Task, str, bool]:
+    """Follow names, factories and inner tasks to an id or an instance; say if one was called."""
+    name, made_here = "", False
+    for _ in range(10):
+        env = task.env
+        if isinstance(env, gym.Env):
+            label = env.spec.id if env.unwrapped.spec and env.spec else type(env.unwrapped).__name__
+            return task, name or label, made_here
+        if isinstance(env, Task):
+            task = replace(task.filled_from(env), env=env.env)
+        elif isinstance(env, str):
+            if not is_import_path(env):
+                return task, env, made_here
+            name, task = name or env, replace(task, env=import_named(env))
+        elif callable(env):
+            made_here, task = True, replace(task, env=env())
+        else:
+            break
+    raise SurefootError(
+        f"Expected a Gymnasium id, one environment or a function that makes one, but got "
+        f"{type(task.env).__name__}. For a vector environment, pass what makes one of its copies."
+    )
+
+
+def _wrappers(env: gym.Env) -> Iterator[gym.Wrapper]:
+    while isinstance(env, gym.Wrapper):
+        yield env
+        env = env.env
+
+
+def _built_in(env: gym.Env) -> tuple[Known, bool]:
+    """What still holds of the built-in knowledge, and whether the task is Gymnasium's own."""
+    base = env.unwrapped
+    found = known.look_up(base)
+    declared = getattr(base, "state_space", None)
+    task = found or Known(
+        _failure_rule(getattr(base, "failure_rule", None), Known())[0],
+        declared if isinstance(declared, StateSpace) else None,
+    )
+    wrapped = any(type(wrapper).__name__ not in _TRANSPARENT for wrapper in _wrappers(env))
+    arguments = set(base.spec.kwargs if base.spec else ()) - {"render_mode"}
+    space = task.state_space
+    if space and found and "xml_file" in arguments:
+        space = replace(space, low=None, high=None)  # another model has other coordinates
+    if space and (wrapped or (found and arguments and not space.integer)):
+        space = replace(space, observe=None)
+    # A wrapper may change the rewards and observations that a rule reads.
+    failure = None if found and wrapped and task.failure is not known.terminated else task.failure
+    pristine = found is not None and not wrapped and not (arguments and task.port)
+    return Known(failure, space, task.port), pristine
+
+
+def _failure_rule(
+    given: Any, built_in: Known
+) -> tuple[FailureRule | None, Literal["none", "terminated", "built-in", "custom"]]:
+    if given is None:
+        return built_in.failure, "built-in" if built_in.failure else "none"
+    if given == "none":
+        return None, "none"
+    if given == "terminated":
+        return known.terminated, "terminated"
+    rule = import_named(given) if isinstance(given, str) and is_import_path(given) else given
+    if not callable(rule):
+        raise SurefootError(
+            f"`failure` cannot be {given!r}. Use 'terminated', 'none', or a function "
+            "(obs, action, reward, next_obs, terminated, info) -> bool, or module:function."
+        )
+    return rule, "custom"
+
+
+def _state_space(
+    given: Any, built_in: Known
+) -> tuple[StateSpace | None, Literal["none", "built-in", "custom"]]:
+    if given is None:
+        return built_in.state_space, "built-in" if built_in.state_space else "none"
+    if given == "none":
+        return None, "none"
+    space = import_named(given) if isinstance(given, str) else given
+    if not isinstance(space, StateSpace):
+        raise SurefootError(
+            f"`state_space` must be a surefoot.StateSpace or 'none', not {type(space).__name__}."
+        )
+    return space, "custom"
+
+
+def _episode_cap(env: gym.Env, task: Task) -> int:
+    limits = [w._max_episode_steps for w in _wrappers(env) if isinstance(w, gym.wrappers.TimeLimit)]
+    if task.episode_cap is None:
+        if isinstance(task.env, str) and env.spec:
+            limits.append(gym.spec(env.spec.id).max_episode_steps or DEFAULT_CAP)
+        return min(limits, default=DEFAULT_CAP)
+    if limits and min(limits) < task.episode_cap:
+        raise SurefootError(
+            f"The episode cap is {task.episode_cap:,}, but the environment's own time limit ends "
+            f"episodes at {min(limits):,} steps. Make it with "
+            f"gymnasium.make(..., max_episode_steps={task.episode_cap})."
+        )
+    return task.episode_cap

@@ -1,0 +1,1 @@
+"""Rollouts, sensor noise, statistics and races."""

@@ -1,0 +1,1 @@
+"""Off-policy learners, as pure functions over pytrees."""

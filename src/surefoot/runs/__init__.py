@@ -1,0 +1,1 @@
+"""The run directory, which is the only link between the stages."""

@@ -1,0 +1,1 @@
+"""Surefoot for Stable-Baselines3 users."""

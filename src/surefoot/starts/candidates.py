@@ -1,0 +1,56 @@
+"""The states among which a selector chooses."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from surefoot.core.arrays import Array
+from surefoot.starts.context import StartContext
+
+
+class Candidates(NamedTuple):
+    """States with their flat observations."""
+
+    states: Array
+    obs: Array
+
+
+@cache
+def _sobol(dimensions: int, count: int) -> Array:
+    from scipy.stats import qmc  # slow to import, and most selectors never need it
+
+    return qmc.Sobol(dimensions, scramble=False).random_base2((count - 1).bit_length())[:count]
+
+
+def sobol_points(dimensions: int, count: int, rng: np.random.Generator) -> Array:
+    """Evenly spread points of the unit cube, shifted at random (Cranley and Patterson, 1976)."""
+    return (_sobol(dimensions, count) + rng.random(dimensions)) % 1
+
+
+def box_is_scorable(context: StartContext) -> bool:
+    """Whether states of the box can be scored without visiting them."""
+    return context.state_space.has_box and context.state_space.observe is not None
+
+
+def from_box(context: StartContext, points: Array) -> Candidates:
+    """The states at points of the unit cube. Random valid ones replace the invalid."""
+    space = context.state_space
+    states = space.from_unit(points)
+    invalid = ~space.allows(states)
+    if invalid.any():
+        states[invalid] = space.sample(int(invalid.sum()), context.rng)
+    return Candidates(states, context.observe(states))
+
+
+def from_visits(context: StartContext, count: int) -> Candidates | None:
+    """Snapshots of recently visited states from which the episode went on, if there are any."""
+    if not context.history.steps:
+        return None
+    recent = context.history.recent()
+    usable = np.flatnonzero(~(recent.failed | recent.terminated))
+    usable = usable[context.state_space.allows(recent.state[usable])] if len(usable) else usable
+    if not len(usable):
+        return None
+    rows = context.rng.choice(usable, count)
+    return Candidates(recent.state[rows], recent.obs[rows])

@@ -1,0 +1,98 @@
+"""The training loop, which is the same under both drivers."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from surefoot.core.arrays import stream
+from surefoot.core.progress import Tell
+from surefoot.core.protocols import Learner
+from surefoot.envs.simulator import Simulator
+from surefoot.learners.replay import Replay
+from surefoot.training.compiled import CompiledDriver
+from surefoot.training.driver import Driver, Learning
+from surefoot.training.host import HostDriver
+from surefoot.training.interrupts import deferred_interrupts
+from surefoot.training.trainee import Trainee
+
+_COMMIT_SECONDS = 1.0
+_LONGEST_REJOIN = 100_000
+
+
+def open_driver(
+    trainees: Sequence[Trainee], learner: Learner, simulator: Simulator, state_size: int
+) -> Driver:
+    """The driver for this simulator, with each run where its last commit left it."""
+    settings, spaces = trainees[0].plan.settings, simulator.spaces
+    replay = Replay(spaces.obs_size, spaces.action_width, settings.gamma, settings.n_steps)
+    fresh_memory = CompiledDriver.fresh_memory if simulator.port else HostDriver.fresh_memory
+    restored = []
+    for trainee in trainees:
+        state = learner.init(stream(trainee.plan.settings.seed, "weights"))
+        memory = fresh_memory(Learning(state, np.zeros((), np.float32)), state_size)
+        restored.append(trainee.restore(memory, replay))
+    if simulator.port:
+        memories, rings = zip(*restored, strict=True)
+        odometers = [trainee.odometer for trainee in trainees]
+        return CompiledDriver(learner, replay, simulator, memories, rings, odometers)
+    (trainee,), ((memory, ring),) = trainees, restored
+    steps, episodes = trainee.history.steps, trainee.history.episodes
+    rejoins = episodes and simulator.replayable and episodes[-1].length <= _LONGEST_REJOIN
+    if episodes and not rejoins:
+        ring[(steps - 1) % len(ring), -1] = 1  # no n-step sum may run on into the next episode
+    driver = HostDriver(learner, replay, simulator, memory, ring, trainee.odometer, settings)
+    episode = trainee.writer.run.log(episodes[-1].first_step) if rejoins else None
+    if repeated := driver.rejoin(episode):
+        trainee.writer.count("repeated", repeated, resets=1)
+    return driver
+
+
+def run_training(trainees: Sequence[Trainee], driver: Driver, tell: Tell) -> None:
+    """Train to the plan's end. However it stops, the steps taken are on disk."""
+    lead = trainees[0]
+    deadline = 0.0
+
+    def commit() -> None:
+        nonlocal deadline
+        for lane, trainee in enumerate(trainees):
+            trainee.commit(driver.memory(lane))
+        deadline = time.monotonic() + _COMMIT_SECONDS
+
+    with deferred_interrupts() as signals:
+        commit()
+        while lead.history.steps < lead.plan.steps and not signals:
+            step = lead.history.steps
+            bounds = lead.block if step < lead.block[1] else (step, lead.plan.block_end(step))
+            block = lead.plan.block(*bounds)
+            for trainee in trainees:
+                trainee.block = bounds
+            draws = [trainee.plan.draws(block) for trainee in trainees]
+            driver.begin(block, draws, [trainee.scales for trainee in trainees])
+            while lead.history.steps < block.last and not signals:
+                try:
+                    _advance(trainees, driver, lambda: bool(signals) or time.monotonic() > deadline)
+                except Exception:
+                    commit()  # a diverged learner raises here too, and its last commit stands
+                    raise
+                if time.monotonic() > deadline:
+                    commit()
+                tell("Training", lead.history.steps, lead.plan.steps)
+        commit()
+
+
+def _advance(trainees: Sequence[Trainee], driver: Driver, pause: Callable[[], bool]) -> None:
+    for lane, trainee in enumerate(trainees):
+        if not len(trainee.queue.seed) and driver.needs_start(lane):
+            trainee.refill(partial(driver.learning, lane))
+    try:
+        driver.advance(trainees[0].history.steps, [trainee.queue for trainee in trainees], pause)
+    finally:
+        for trainee, rows in zip(trainees, driver.drain(), strict=False):
+            trainee.record(rows)
+    for lane, trainee in enumerate(trainees):
+        learning = driver.learning(lane)
+        trainee.check(learning)
+        if trainee.history.steps == trainee.block[1]:
+            trainee.end_block(learning)

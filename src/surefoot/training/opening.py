@@ -1,0 +1,65 @@
+"""Opening a run's folder for training: a new run, or a stored one to go on with."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from surefoot.core.errors import SurefootError
+from surefoot.core.options import parse
+from surefoot.core.settings import Settings
+from surefoot.envs.simulator import Simulator
+from surefoot.runs.manifest import Manifest, read_manifest
+from surefoot.runs.writer import RunWriter
+
+_MAY_CHANGE = ("steps", "eval_episodes")
+
+
+def stored_settings(out: Path, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The stored run's settings, if those given agree with them."""
+    manifest = read_manifest(out)
+    if manifest.source != "surefoot" or manifest.resume is None:
+        raise SurefootError(
+            f"{out} holds no learner to go on with: only runs that `train` made can be resumed."
+        )
+    stored = parse(Settings, manifest.settings)
+    asked = parse(Settings, manifest.settings | dict(given))
+    differences = [
+        f"{name} is {getattr(stored, name)!r} there, not {getattr(asked, name)!r}"
+        for name in given
+        if name not in _MAY_CHANGE and getattr(asked, name) != getattr(stored, name)
+    ]
+    if asked.steps < stored.steps:
+        differences.append(f"steps is {stored.steps} there, and can only grow")
+    if differences:
+        raise _refusal(out, "; ".join(differences))
+    return dataclasses.asdict(asked)
+
+
+def open_writer(
+    out: Path, settings: Settings, simulator: Simulator, resuming: bool, overwrite: bool
+) -> RunWriter:
+    """Lock the folder. A stored run must have been made on this very task."""
+    if not resuming:
+        manifest = Manifest(
+            source="surefoot",
+            task=simulator.record,
+            spaces=simulator.spaces,
+            settings=dataclasses.asdict(settings),
+        )
+        return RunWriter(out, manifest, overwrite)
+    manifest = read_manifest(out)
+    stored, now = dataclasses.asdict(manifest.task), dataclasses.asdict(simulator.record)
+    stored["spaces"], now["spaces"] = manifest.spaces, simulator.spaces
+    for field, value in stored.items():
+        if value != now[field]:
+            detail = "" if field == "spaces" else f": {value!r} there, not {now[field]!r}"
+            raise _refusal(out, f"they differ in the environment's {field}{detail}")
+    return RunWriter(out)
+
+
+def _refusal(out: Path, difference: str) -> SurefootError:
+    return SurefootError(
+        f"{out} cannot be resumed with these settings: {difference}. "
+        "Repeat the original ones, or train into a new folder."
+    )

@@ -1,0 +1,116 @@
+"""A run's timetable, and its random numbers.
+
+Training advances in blocks. A block's bounds and draws depend on the settings and its first step
+alone, so neither driver needs a random generator and a resumed run repeats an unbroken one.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from surefoot.core.arrays import Array, stream
+from surefoot.core.settings import Settings
+from surefoot.core.spaces import Spaces
+
+_BLOCK_NUMBERS = 1 << 18  # random numbers drawn at once for a block's updates
+_LONGEST_BLOCK = 4096
+_SHORTEST_BLOCK = 32
+
+
+class Draws(NamedTuple):
+    """A block's random numbers, padded to the longest block so that one program serves all."""
+
+    forced: Array  # (steps,) take the random action: during warm-up, or with DQN's epsilon
+    random_action: Array  # (steps, action_width)
+    action_noise: Array  # (steps, action_width)
+    sampled: Array  # (updates, batch) steps to learn from
+    update_noise: Array  # (updates, batch, noise_width)
+
+
+class Block(NamedTuple):
+    """Steps `first` to `last` of training."""
+
+    first: int
+    last: int
+    updates_before: Array  # (steps + 1,) how many of the block's updates precede each step
+
+
+def checkpoint_steps(steps: int, count: int, spacing: str) -> list[int]:
+    """When to keep a checkpoint. `early` spaces them by the square of their number."""
+    shares = (np.arange(1, count + 1) / count) ** (2 if spacing == "early" else 1)
+    return np.maximum(np.round(shares * steps), np.arange(1, count + 1)).astype(int).tolist()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The timetable of `steps` training steps."""
+
+    settings: Settings
+    spaces: Spaces
+    noise_width: int
+    steps: int
+    horizon: int  # schedules run over this many steps, which extending a run leaves alone
+
+    @cached_property
+    def checkpoints(self) -> list[int]:
+        """The steps after which a checkpoint is kept."""
+        settings = self.settings
+        return checkpoint_steps(self.steps, settings.checkpoints, settings.checkpoint_spacing)
+
+    @cached_property
+    def longest_block(self) -> int:
+        """Steps in a block at most."""
+        settings = self.settings
+        per_round = settings.gradient_steps * settings.batch_size * (1 + self.noise_width)
+        return min(max(1, _BLOCK_NUMBERS // per_round) * settings.train_freq, _LONGEST_BLOCK)
+
+    @cached_property
+    def ring_size(self) -> int:
+        """Rows in the replay ring: a power of two, so that similar runs share one program."""
+        needed = min(self.steps, self.settings.buffer_size + self.longest_block)
+        return 1 << max(needed - 1, 1).bit_length()
+
+    def block_end(self, first: int) -> int:
+        """Blocks are short at first, while the observations' statistics still move."""
+        length = min(max(_SHORTEST_BLOCK, first // 4), self.longest_block)
+        return min(first + length, next(step for step in self.checkpoints if step > first))
+
+    def block(self, first: int, last: int) -> Block:
+        """Which steps of a block are followed by updates."""
+        settings = self.settings
+        taken = np.arange(first + 1, first + self.longest_block + 1)
+        due = (taken % settings.train_freq == 0) & (taken > settings.learning_starts)
+        counts = (due & (taken <= last)) * settings.gradient_steps
+        return Block(first, last, np.concatenate([[0], counts.cumsum()]).astype(np.int32))
+
+    def draws(self, block: Block) -> Draws:
+        """The block's random numbers."""
+        settings, rng = self.settings, stream(self.settings.seed, "block", block.first)
+        steps = np.arange(block.first, block.first + self.longest_block)
+        room = -(-self.longest_block // settings.train_freq) * settings.gradient_steps
+        taken = np.repeat(steps + 1, np.diff(block.updates_before))[:, None]
+        sampled = np.zeros((room, settings.batch_size), np.int32)
+        ages = rng.random((len(taken), settings.batch_size)) * np.minimum(
+            taken, settings.buffer_size
+        )
+        sampled[: len(taken)] = taken - 1 - ages.astype(np.int32)
+        update_noise = np.zeros((room, settings.batch_size, self.noise_width), np.float32)
+        rng.standard_normal(dtype=np.float32, out=update_noise[: len(taken)])
+        return Draws(
+            forced=(steps < settings.learning_starts)
+            | (rng.random(len(steps)) < self.epsilon(steps)),
+            random_action=self.spaces.random_actions(len(steps), rng),
+            action_noise=rng.standard_normal((len(steps), self.spaces.action_width), np.float32),
+            sampled=sampled,
+            update_noise=update_noise,
+        )
+
+    def epsilon(self, steps: Array) -> Array:
+        """DQN's chance of a random action."""
+        settings = self.settings
+        if settings.algo != "dqn":
+            return 0.0
+        ends = settings.exploration_initial_eps, settings.exploration_final_eps
+        return np.interp(steps, (0, settings.exploration_fraction * self.horizon + 1e-9), ends)

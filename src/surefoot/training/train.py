@@ -1,0 +1,185 @@
+"""`surefoot.train`: one budget of steps in, one run directory out."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from surefoot.core.errors import SurefootError
+from surefoot.core.options import parse, part
+from surefoot.core.progress import Tell, progress_bar
+from surefoot.core.protocols import FailureRule
+from surefoot.core.settings import LearnerSettings, Settings
+from surefoot.core.state_space import StateSpace
+from surefoot.deploy.evaluate import closing_comparison
+from surefoot.ensemble.build import Reserve, deliver, reserve
+from surefoot.envs.naming import import_named, is_import_path
+from surefoot.envs.simulator import Simulator
+from surefoot.envs.task import EnvLike, Task, open_simulator
+from surefoot.learners.choose import make_learner
+from surefoot.runs.manifest import NAME
+from surefoot.runs.run import Run, RunLike
+from surefoot.runs.writer import RunWriter, check_free, unused_folder
+from surefoot.starts.choose import make_selector
+from surefoot.starts.context import StartSelector
+from surefoot.training.loop import open_driver, run_training
+from surefoot.training.opening import open_writer, stored_settings
+from surefoot.training.plan import Plan
+from surefoot.training.presets import resolve_settings
+from surefoot.training.trainee import Trainee
+
+
+def train(
+    env: EnvLike,
+    steps: int | None = None,
+    *,
+    out: RunLike | None = None,
+    failure: FailureRule | str | None = None,
+    state_space: StateSpace | str | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    progress: bool | None = None,
+    **settings: Any,
+) -> Run:
+    """Train a policy, build its ensemble, and store both with their evidence.
+
+    Args:
+        env: A Gymnasium id, an environment, a function that makes one, `module:factory`,
+            or a `Task`.
+        steps: The whole budget: every step that can influence the delivered policy.
+        out: The run's folder. By default, a new one under `runs/`.
+        failure: `"terminated"`, `"none"`, or `(obs, action, reward, next_obs, terminated, info)
+            -> bool`. Known environments have theirs built in.
+        state_space: How to read, set and bound the simulator's state.
+        resume: Go on with the run in `out`, if there is one. More `steps` extend it.
+        overwrite: Replace the run in `out`.
+        progress: Show a progress bar. By default, on a terminal alone.
+        **settings: Any field of `surefoot.core.settings.Settings`, such as `seed`, `algo`,
+            `episode_cap` or `learning_rate`. `starts` may also be a selector of your own.
+    """
+    task = Task(env, failure, state_space)
+    with progress_bar(progress) as tell:
+        (run,) = train_seeds(
+            task, [out], {"steps": steps, **settings}, None, resume, overwrite, tell
+        )
+    return run
+
+
+def train_seeds(
+    task: Task,
+    outs: Sequence[RunLike | None],
+    given: Mapping[str, Any],
+    seeds: Sequence[int] | None,
+    resume: bool,
+    overwrite: bool,
+    tell: Tell,
+) -> list[Run]:
+    """Train one run, or on a compiled port several seeds as one batched program."""
+    given, custom_selector = _without_selector(given)
+    folders = [None if out is None else Path(out).expanduser() for out in outs]
+    if resume and (overwrite or None in folders or len(folders) > 1):
+        raise SurefootError("`resume` needs the `out` of one run, and excludes `overwrite`.")
+    resuming = bool(resume and folders[0] and (folders[0] / NAME).exists())
+    if resuming:
+        given = stored_settings(folders[0], given)  # type: ignore[arg-type]
+    else:
+        for folder in filter(None, folders):
+            check_free(folder, overwrite)
+    asked = parse(Settings, given)
+    with ExitStack() as stack:
+        task = dataclasses.replace(task, episode_cap=asked.episode_cap or task.episode_cap)
+        simulator = stack.enter_context(closing(open_simulator(task, asked.compiled)))
+        settings = resolve_settings(given, simulator)
+        learner = make_learner(part(settings, LearnerSettings), simulator.spaces)
+        selector = make_selector(settings, simulator.state_space, custom_selector)
+        reserved = reserve(settings, settings.steps, simulator.failure is not None)
+        training_steps = _training_steps(settings, reserved)
+        state_size = _state_size(simulator)
+        trainees = []
+        for folder, seed in zip(folders, seeds or [settings.seed], strict=True):
+            own = dataclasses.replace(settings, seed=seed)
+            folder = folder or unused_folder(simulator.record.name)
+            writer = stack.enter_context(open_writer(folder, own, simulator, resuming, overwrite))
+            if (
+                writer.manifest.status == "complete"
+                and own.steps == writer.manifest.settings["steps"]
+            ):
+                return [writer.run]
+            # An extended run has already spent steps on its first ensemble.
+            spent = writer.run.steps - writer.run.rows
+            planned = _plan_anew(writer, own, max(training_steps - spent, writer.run.rows))
+            plan = Plan(own, simulator.spaces, learner.noise_width, **planned)
+            if selector is None and settings.starts == "auto":
+                writer.note(
+                    "The simulator's state cannot be set, so episodes started from its own "
+                    "resets. Declare a `state_space` to let Surefoot choose."
+                )
+            trainees.append(Trainee(writer, plan, learner, simulator, selector, state_size))
+        run_training(trainees, open_driver(trainees, learner, simulator, state_size), tell)
+        return [_finish(t.writer, t.plan.settings, simulator, reserved, tell) for t in trainees]
+
+
+def _without_selector(given: Mapping[str, Any]) -> tuple[dict[str, Any], StartSelector | None]:
+    """Split a user's selector from the settings, which must be plain data."""
+    given = {name: value for name, value in given.items() if value is not None}
+    starts = given.get("starts")
+    if isinstance(starts, str) and is_import_path(starts):
+        starts = import_named(starts)
+    return (given | {"starts": "custom"}, starts) if callable(starts) else (given, None)
+
+
+def _training_steps(settings: Settings, reserved: Reserve) -> int:
+    steps = settings.steps - sum(reserved)
+    needed = max(settings.checkpoints, settings.learning_starts + settings.train_freq, 50)
+    if steps < needed:
+        raise SurefootError(
+            f"A budget of {settings.steps:,} steps is too small: after {reserved.validation:,} for "
+            f"validation and {reserved.calibration:,} for calibration, training needs at least "
+            f"{needed:,} for its warm-up and checkpoints. Raise `steps`, or lower those shares."
+        )
+    return steps
+
+
+def _state_size(simulator: Simulator) -> int:
+    space = simulator.state_space
+    if simulator.port:
+        return len(simulator.port.reset_low)
+    if space is None:
+        return 0
+    simulator.reset(0)
+    return len(simulator.state())
+
+
+def _plan_anew(writer: RunWriter, settings: Settings, steps: int) -> dict[str, int]:
+    """The plan's length and horizon. Extending a run changes only the length."""
+    manifest = writer.manifest
+    extended = settings.steps > manifest.settings["steps"]
+    planned = manifest.results.setdefault("plan", {"steps": steps, "horizon": steps})
+    if extended:
+        planned["steps"], manifest.status = steps, "training"
+        manifest.policy = manifest.guard = None
+        manifest.results = {"plan": planned}
+    manifest.settings = dataclasses.asdict(settings)
+    return planned
+
+
+def _finish(
+    writer: RunWriter, settings: Settings, simulator: Simulator, reserved: Reserve, tell: Tell
+) -> Run:
+    if writer.manifest.status == "training":
+        tell("Building the ensemble", 0, 1)
+        left = settings.steps - writer.run.steps
+        calibration = min(reserved.calibration, left)
+        reserved = Reserve(min(reserved.validation, left - calibration), calibration)
+        deliver(writer, settings, simulator, reserved, settings.seed)
+        writer.manifest.status = "trained"
+        writer.commit()
+        tell("Building the ensemble", 1, 1)
+    if settings.eval_episodes:
+        tell("Fresh episodes", 0, settings.eval_episodes)
+        closing_comparison(writer, simulator, settings.eval_episodes, settings.seed)
+        tell("Fresh episodes", settings.eval_episodes, settings.eval_episodes)
+    writer.manifest.status = "complete"
+    writer.commit()
+    return writer.run

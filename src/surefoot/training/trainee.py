@@ -1,0 +1,175 @@
+"""One run's side of the training loop: its starts, its statistics and its files."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from surefoot.core.arrays import Array, stream
+from surefoot.core.errors import BadFile, BadNumber
+from surefoot.core.protocols import Learner
+from surefoot.core.records import Origin, Starts, Transitions, join, own_starts, take
+from surefoot.envs.simulator import Simulator
+from surefoot.learners.replay import Replay, pack
+from surefoot.runs.files import read_tensors
+from surefoot.runs.odometer import Odometer
+from surefoot.runs.trees import to_tensors
+from surefoot.runs.writer import RunWriter
+from surefoot.starts.choose import next_starts
+from surefoot.starts.context import StartContext, StartSelector
+from surefoot.starts.history import History
+from surefoot.training.driver import Learning
+from surefoot.training.moments import Moments
+from surefoot.training.plan import Plan
+
+
+class _Saved(NamedTuple):
+    """What a resumed run needs besides its log."""
+
+    memory: Any
+    moments: Moments
+    queue: Starts
+    block: Array
+
+
+class Trainee:
+    """A run in training. A stored one is taken up where its last commit left it."""
+
+    def __init__(
+        self,
+        writer: RunWriter,
+        plan: Plan,
+        learner: Learner,
+        simulator: Simulator,
+        selector: StartSelector | None,
+        state_size: int,
+    ) -> None:
+        self.writer, self.plan, self.history = writer, plan, History()
+        self._learner, self._simulator, self._selector = learner, simulator, selector
+        self._state_size = state_size
+        self.queue = own_starts(0, state_size, np.random.default_rng(0))
+        self.block = 0, 0
+        self._moments = Moments.empty(simulator.spaces.obs_size)
+        self._block_rows: list[Transitions] = []
+        self._rescale()
+        counted = sum(writer.manifest.ledger.values())
+        self.odometer = Odometer(writer.path, counted, fresh=writer.manifest.resume is None)
+        if self.odometer.lost:
+            writer.count("repeated", self.odometer.lost)
+
+    def restore(self, memory: Any, replay: Replay) -> tuple[Any, Array]:
+        """The driver's memory and replay ring: those given for a new run, else the stored ones."""
+        ring = np.zeros((self.plan.ring_size, replay.width), np.float32)
+        file = self.writer.manifest.resume
+        if file is None:
+            return memory, ring
+        run = self.writer.run
+        tensors = read_tensors(run.path, file)
+        fresh, outline = jax.tree.flatten_with_path(self._saved(memory))
+        leaves = [tensors.get(jax.tree_util.keystr(path)) for path, _ in fresh]
+        for leaf, (path, expected) in zip(leaves, fresh, strict=True):
+            if leaf is None or (path[0].name != "queue" and leaf.shape != np.shape(expected)):
+                raise BadFile(f"{run.path / file.path} does not fit the run's settings.")
+        memory, self._moments, self.queue, block = outline.unflatten(leaves)
+        self.block = int(block[0]), int(block[1])
+        self._rescale()
+        for rows in run.pieces():
+            places = (self.history.steps + np.arange(len(rows.obs))) % len(ring)
+            ring[places] = pack(*rows[:5], rows.terminated | rows.truncated)
+            # An episode that a crash broke off ends where the next begins.
+            ring[places[(rows.origin > 0) & ((places > 0) | (self.history.steps > 0))] - 1, -1] = 1
+            self.history.add(rows)
+        if self.block[0] < run.rows < self.block[1]:
+            self._block_rows = [run.log(self.block[0])]
+        return memory, ring
+
+    def refill(self, learning: Callable[[], Learning]) -> None:
+        """Ask the selector for the next episodes' starts."""
+        settings, step = self.plan.settings, self.history.steps
+        context = StartContext(
+            settings=settings,
+            spaces=self._simulator.spaces,
+            state_space=self._simulator.state_space,  # type: ignore[arg-type]
+            history=self.history,
+            agent=lambda: self._learner.agent(learning().state, self.scales.normaliser),
+            progress=min(1.0, step / self.plan.horizon),
+            gamma=settings.gamma,
+            seed=settings.seed,
+            rng=stream(settings.seed, "starts", step),
+        )
+        self.queue = next_starts(self._selector, context, self._state_size)
+
+    def record(self, rows: Transitions) -> None:
+        """Log steps, and mark which of the queue's starts they used."""
+        firsts = np.flatnonzero(rows.origin)
+        used = take(self.queue, slice(len(firsts)))
+        self.queue = take(self.queue, slice(len(firsts), None))
+        rows.origin[firsts] = np.where(used.chosen, Origin.CHOSEN, Origin.OWN)
+        rows.score[firsts] = used.score
+        self.writer.append(rows)
+        self.writer.count("training", len(rows.obs), resets=len(firsts))
+        self.history.add(rows)
+        self._block_rows.append(rows)
+
+    def check(self, learning: Learning) -> None:
+        """Stop a learner that has diverged."""
+        if not np.isfinite(learning.loss):
+            raise BadNumber(
+                f"The learner diverged: its loss is {learning.loss} at step {self.history.steps:,}. "
+                "Lower `learning_rate`, or check the scale of rewards and observations."
+            )
+
+    def end_block(self, learning: Learning) -> None:
+        """Keep a checkpoint if one is due, then let statistics and starts catch up."""
+        if self.history.steps in self.plan.checkpoints:
+            self.keep_checkpoint(learning)
+        rows, self._block_rows = join(self._block_rows), []
+        self._moments = self._moments.including(rows.obs, rows.reward)
+        self._rescale()
+        if self._selector is not None:
+            self.queue = take(self.queue, slice(0))
+
+    def keep_checkpoint(self, learning: Learning) -> None:
+        """Store the policy as it stands, with how training went since the last checkpoint."""
+        earlier = self.writer.manifest.checkpoints
+        since = earlier[-1].step if earlier else 0
+        window = []
+        for episode in reversed(self.history.episodes):
+            if episode.first_step + episode.length <= since:
+                break
+            if episode.ended:
+                window.append(episode)
+
+        def mean(values: list[Any]) -> float | None:
+            return float(np.mean(values)) if values else None
+
+        metrics = {
+            "episodes": float(len(window)),
+            "episode_return": mean([episode.total_reward for episode in window]),
+            "episode_length": mean([episode.length for episode in window]),
+            "failure_rate": mean([e.failed for e in window if self._simulator.failure]),
+            "chosen_share": mean([episode.chosen for episode in window]),
+            "loss": float(learning.loss),
+        }
+        actor = self._learner.actor(learning.state.net, self.scales.normaliser)
+        self.writer.add_checkpoint(self.history.steps, actor, metrics)
+
+    def commit(self, memory: Any) -> None:
+        """Put everything on disk that resuming from this very step needs."""
+        leaves, _ = jax.tree.flatten_with_path(self._saved(memory))
+        tensors = {jax.tree_util.keystr(path): leaf for path, leaf in leaves}
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(memory)):
+            self.check(memory.learning._replace(loss=np.nan))
+        actor = self._learner.actor(memory.learning.state.net, self.scales.normaliser)
+        manifest, step = self.writer.manifest, self.history.steps
+        manifest.resume = self.writer.store(f"resume/{step:09d}", tensors)
+        kept = bool(manifest.checkpoints) and manifest.checkpoints[-1].step == step
+        manifest.latest = None if kept else self.writer.store("resume/actor", to_tensors(actor))
+        self.writer.commit()
+
+    def _saved(self, memory: Any) -> _Saved:
+        return _Saved(memory, self._moments, self.queue, np.array(self.block))
+
+    def _rescale(self) -> None:
+        self.scales = self._moments.scales(self._simulator.spaces, self.plan.settings.normalize)
