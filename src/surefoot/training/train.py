@@ -15,6 +15,7 @@ from surefoot.core.state_space import StateSpace
 from surefoot.deploy.evaluate import closing_comparison
 from surefoot.ensemble.build import Reserve, deliver, reserve
 from surefoot.envs.naming import import_named, is_import_path
+from surefoot.envs.quick_check import quick_check
 from surefoot.envs.simulator import Simulator
 from surefoot.envs.task import EnvLike, Task, open_simulator
 from surefoot.learners.choose import make_learner
@@ -95,7 +96,8 @@ def train_seeds(
         selector = make_selector(settings, simulator.state_space, custom_selector)
         reserved = reserve(settings, settings.steps, simulator.failure is not None)
         training_steps = _training_steps(settings, reserved)
-        state_size = _state_size(simulator)
+        checked = quick_check(simulator)
+        state_size = checked.state_size
         trainees = []
         for folder, seed in zip(folders, seeds or [settings.seed], strict=True):
             own = dataclasses.replace(settings, seed=seed)
@@ -106,6 +108,10 @@ def train_seeds(
                 and own.steps == writer.manifest.settings["steps"]
             ):
                 return [writer.run]
+            if checked.resets:
+                writer.count("check", checked.steps, checked.resets)
+            for doubt in checked.doubts:
+                writer.note(doubt)
             # An extended run has already spent steps on its first ensemble.
             spent = writer.run.steps - writer.run.rows
             planned = _plan_anew(writer, own, max(training_steps - spent, writer.run.rows))
@@ -139,16 +145,6 @@ def _training_steps(settings: Settings, reserved: Reserve) -> int:
             f"{needed:,} for its warm-up and checkpoints. Raise `steps`, or lower those shares."
         )
     return steps
-
-
-def _state_size(simulator: Simulator) -> int:
-    space = simulator.state_space
-    if simulator.port:
-        return len(simulator.port.reset_low)
-    if space is None:
-        return 0
-    simulator.reset(0)
-    return len(simulator.state())
 
 
 def _plan_anew(writer: RunWriter, settings: Settings, steps: int) -> dict[str, int]:
