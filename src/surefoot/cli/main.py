@@ -3,8 +3,9 @@
 import contextlib
 import importlib
 import os
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from surefoot.core.errors import SurefootError, suggestion
 
@@ -39,15 +40,54 @@ def main(argv: Sequence[str] | None = None) -> int:
             )
         return _run(name, rest)
     except SurefootError as error:
-        print(f"error: {error}", file=sys.stderr)
+        _report(f"error: {error}", error)
+    except (ConnectionError, TimeoutError):
+        raise  # Surefoot opens no connection, so the traceback leads into the user's simulator
     except OSError as error:
-        print(
-            f"error: {error}. Check the path, its permissions and the free space.", file=sys.stderr
-        )
-    except KeyboardInterrupt:
-        print("Interrupted. A training run goes on with --resume.", file=sys.stderr)
-        return 130
+        _report(f"error: {error}. Check the path, its permissions and the free space.", error)
+    except MemoryError as error:
+        _report(f"error: Out of memory ({error}). Ask for a smaller job.", error)
+    except KeyboardInterrupt as error:
+        _report("Interrupted.", error)
+        return 128 + (signal.SIGTERM if isinstance(error, _Terminated) else signal.SIGINT)
     return 1
+
+
+def _report(message: str, error: BaseException) -> None:
+    print(message, *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, which unwinds as Ctrl-C does so that runs are left in order."""
+
+
+@contextlib.contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    def terminate(*_: object) -> None:
+        raise _Terminated
+
+    previous = signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+@contextlib.contextmanager
+def _prints_to_stderr() -> Iterator[None]:
+    """Keep a simulator's prints, from Python or from C, out of the result."""
+    import ctypes
+
+    real = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        if os.name == "posix":
+            ctypes.CDLL(None).fflush(None)
+        os.dup2(real, 1)
+        os.close(real)
 
 
 def _run(name: str, argv: list[str]) -> int:
@@ -61,7 +101,7 @@ def _run(name: str, argv: list[str]) -> int:
     )
     sys.path.insert(0, os.getcwd())  # as `python -m` does, for module:factory
     _cache_compiled_programs()
-    with contextlib.redirect_stdout(sys.stderr):  # a simulator's prints must not spoil the JSON
+    with _unwinding_on_sigterm(), _prints_to_stderr():
         result = command.run(arguments)
     if arguments.json:
         print(msgspec.json.format(msgspec.json.encode(result)).decode())

@@ -14,6 +14,7 @@ MAX_SIZE = 10_000
 def describe(observation: gym_spaces.Space, action: gym_spaces.Space) -> Spaces:
     """Plain data for a pair of Gymnasium spaces."""
     spaces = Spaces(tuple(_observation_parts(observation, ())), _action_part(action))
+    _check_size(spaces.obs_size, "observation")
     if not spaces.obs_size:
         raise SurefootError("The observation space is empty. A policy needs something to see.")
     return spaces

@@ -44,6 +44,9 @@ class Simulator:
     remake: Callable[[], gym.Env] | None = None  # given where further copies are known to be safe
     replayable: bool = False  # a seed, a start and the actions give the same episode, quickly
     owns_env: bool = False
+    variant: tuple[str, ...] = ()  # arguments and wrappers, which tell tasks of one name apart
+    cap_assumed: bool = False  # neither the user nor the environment gave a time limit
+    meter: Callable[[int], None] | None = None  # told of steps as they are taken
     steps: int = field(default=0, init=False)
     resets: int = field(default=0, init=False)
 
@@ -52,15 +55,20 @@ class Simulator:
         self._warnings = _divergence_counters(self.base)
         self._rule_reads_obs = self.failure not in (None, known.terminated)
 
-    def reset(self, seed: int, state: Array = None) -> Array:
-        """Begin an episode, at `state` if one is given. Returns the flat observation."""
+    def reset(self, seed: int, state: Array = None, age: int = 0) -> Array:
+        """Begin an episode, at `state` if one is given. Returns the flat observation.
+
+        `age` is how many steps of the episode already count against its cap.
+        """
         self.resets += 1
-        self._age = 0
+        self._age = age
         result = self.env.reset(seed=int(seed)) if state is None else self._reset_at(seed, state)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise SurefootError(
                 "The environment's `reset` must return (observation, info), as Gymnasium asks."
             )
+        if self._warnings is not None:
+            self._warnings[:] = 0
         return self._observe(result[0])
 
     def _reset_at(self, seed: int, state: Array) -> Any:
@@ -72,11 +80,20 @@ class Simulator:
         """Take one action, given as the environment takes it."""
         self.steps += 1
         self._age += 1
-        raw, reward, terminated, truncated, info = self.env.step(action)
+        if self.meter:
+            self.meter(1)
+        result = self.env.step(action)
+        try:
+            raw, reward, terminated, truncated, info = result
+            reward, terminated = float(np.asarray(reward).item()), bool(terminated)
+        except (TypeError, ValueError) as error:
+            raise SurefootError(
+                "The environment's `step` must return (observation, reward, terminated, truncated, "
+                f"info), with one number as the reward. At step {self.steps} it did not: {error}."
+            ) from error
         if self._warnings is not None and np.count_nonzero(self._warnings):
             # MuJoCo has silently replaced a diverged state with a healthy one.
             return Outcome(self._obs, 0.0, True, False, True)
-        reward, terminated = np.asarray(reward).item(), bool(terminated)
         if not abs(reward) < 3e38:
             raise self._bad_number("reward", reward)
         previous = self._raw
@@ -89,10 +106,34 @@ class Simulator:
         """The simulator's state; empty where it cannot be read."""
         if self.state_space is None:
             return np.empty(0)
-        return np.array(self.state_space.get(self.base), np.float64).ravel()
+        state = np.array(self.state_space.get(self.base), np.float64).ravel()
+        if not math.isfinite(state.sum()):
+            index = np.argmin(np.isfinite(state))
+            raise self._bad_number(f"state[{index}]", state[index])
+        return state
+
+    @contextmanager
+    def metered(self, meter: Callable[[int], None]) -> Iterator[None]:
+        """Tell `meter` of every step that the simulator, its copies or its port take."""
+        port = self.port
+
+        def step(states: Array, actions: Array) -> Any:
+            assert port is not None
+            meter(len(states))
+            return port.step(states, actions)
+
+        self.meter, self.port = meter, port and port._replace(step=step)
+        try:
+            yield
+        finally:
+            self.meter, self.port = None, port
 
     def _observe(self, raw: Any) -> Array:
-        rows, _ = self.spaces.flatten(raw)
+        try:
+            rows, _ = self.spaces.flatten(raw)
+        except SurefootError as error:
+            error.add_note(f"The simulator returned it at step {self.steps}.")
+            raise
         if len(rows) != 1:
             raise SurefootError(
                 f"The environment returned {len(rows)} observations at once, at its step "

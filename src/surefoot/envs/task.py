@@ -42,7 +42,7 @@ class Task:
         env: A Gymnasium id, `module:factory`, an environment, or a function that makes one.
         failure: `"terminated"`, `"none"`, or `(obs, action, reward, next_obs, terminated, info)
             -> bool`. Known environments have theirs built in.
-        state_space: A `StateSpace`, or `"none"`. Known environments have theirs built in.
+        state_space: A `StateSpace`, `"none"` or `"built-in"`, which known environments have.
         episode_cap: The longest episode. By default the environment's own limit, or 1,000.
     """
 
@@ -70,7 +70,7 @@ def open_simulator(task: Task, compiled: bool = True) -> Simulator:
     built_in, pristine = _built_in(env)
     failure, failure_kind = _failure_rule(task.failure, built_in)
     state_space, space_kind = _state_space(task.state_space, built_in)
-    stock = registered and pristine
+    stock = registered and pristine and _made_by_gymnasium(env)
     portable = compiled and stock and failure_kind != "custom" and space_kind != "custom"
     return Simulator(
         env=env,
@@ -88,6 +88,8 @@ def open_simulator(task: Task, compiled: bool = True) -> Simulator:
         remake=partial(make_registered, env.spec.id) if stock else None,
         replayable=pristine,
         owns_env=registered or made_here,
+        variant=_variant(env),
+        cap_assumed=task.episode_cap is None and not _time_limits(env, registered),
     )
 
 
@@ -109,6 +111,8 @@ def reopen_simulator(
     stored = Task(
         given.env,
         failure=record.failure if record.failure == "terminated" else None,
+        # The built-in state space does not stand in for one that the user replaced or ruled out.
+        state_space=None if record.state_space == "built-in" else "none",
         episode_cap=record.episode_cap,
     )
     task, name, made_here = _resolve(given)
@@ -170,6 +174,24 @@ def _wrappers(env: gym.Env) -> Iterator[gym.Wrapper]:
         env = env.env
 
 
+def _made_by_gymnasium(env: gym.Env) -> bool:
+    """A function registered as the entry point may have changed what it made."""
+    assert env.spec is not None
+    entry = env.spec.entry_point
+    return entry is type(env.unwrapped) or str(entry).startswith("gymnasium.envs.")
+
+
+def _variant(env: gym.Env) -> tuple[str, ...]:
+    spec = env.unwrapped.spec
+    arguments = [
+        f"{name}={value!r}"
+        for name, value in sorted(spec.kwargs.items() if spec else ())
+        if name != "render_mode" and isinstance(value, int | float | str)
+    ]
+    wrappers = (type(wrapper).__name__ for wrapper in _wrappers(env))
+    return *arguments, *(name for name in wrappers if name not in _TRANSPARENT)
+
+
 def _built_in(env: gym.Env) -> tuple[Known, bool]:
     """What still holds of the built-in knowledge, and whether the task is Gymnasium's own."""
     base = env.unwrapped
@@ -184,7 +206,8 @@ def _built_in(env: gym.Env) -> tuple[Known, bool]:
     space = task.state_space
     if space and found and "xml_file" in arguments:
         space = replace(space, low=None, high=None)  # another model has other coordinates
-    if space and (wrapped or (found and arguments and not space.integer)):
+    altered = arguments or not (base.spec or task.port)  # made by hand, its arguments are unknown
+    if space and (wrapped or (found and altered and not space.integer)):
         space = replace(space, observe=None)
     # A wrapper may change the rewards and observations that a rule reads.
     failure = None if found and wrapped and task.failure is not known.terminated else task.failure
@@ -213,7 +236,7 @@ def _failure_rule(
 def _state_space(
     given: Any, built_in: Known
 ) -> tuple[StateSpace | None, Literal["none", "built-in", "custom"]]:
-    if given is None:
+    if given is None or given == "built-in":
         return built_in.state_space, "built-in" if built_in.state_space else "none"
     if given == "none":
         return None, "none"
@@ -225,12 +248,17 @@ def _state_space(
     return space, "custom"
 
 
-def _episode_cap(env: gym.Env, task: Task) -> int:
+def _time_limits(env: gym.Env, registered: bool = False) -> list[int]:
+    """The limits in force, and for a registered id the one that was left off in making it."""
     limits = [w._max_episode_steps for w in _wrappers(env) if isinstance(w, gym.wrappers.TimeLimit)]
+    listed = registered and env.spec and gym.spec(env.spec.id).max_episode_steps
+    return [*limits, listed] if listed else limits
+
+
+def _episode_cap(env: gym.Env, task: Task) -> int:
     if task.episode_cap is None:
-        if isinstance(task.env, str) and env.spec:
-            limits.append(gym.spec(env.spec.id).max_episode_steps or DEFAULT_CAP)
-        return min(limits, default=DEFAULT_CAP)
+        return min(_time_limits(env, isinstance(task.env, str)), default=DEFAULT_CAP)
+    limits = _time_limits(env)
     if limits and min(limits) < task.episode_cap:
         raise SurefootError(
             f"The episode cap is {task.episode_cap:,}, but the environment's own time limit ends "

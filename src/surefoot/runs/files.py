@@ -19,11 +19,14 @@ def write_atomically(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     try:
-        with partial.open("wb") as file:
+        partial.unlink(missing_ok=True)  # what a crash left, or a link that leads elsewhere
+        with partial.open("xb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error  # a full disk names none
     finally:
         partial.unlink(missing_ok=True)
 
@@ -50,5 +53,5 @@ def read_tensors(folder: Path, stored: Stored) -> dict[str, Array]:
         raise BadFile(f"{path} was changed after it was written. {fix}")
     try:
         return safetensors.numpy.load(data)
-    except (safetensors.SafetensorError, KeyError, ValueError) as error:
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise BadFile(f"{path} is no readable safetensors file: {error}. {fix}") from error

@@ -1,5 +1,9 @@
 """The manifest: a run's table of contents, and the one file whose replacement commits a change."""
 
+import hashlib
+import json
+import math
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -8,13 +12,17 @@ from msgspec import Meta, Struct, field
 
 from surefoot.core.errors import BadFile
 from surefoot.core.options import Natural
-from surefoot.core.spaces import Spaces
+from surefoot.core.spaces import Part, Spaces
 from surefoot.core.task_record import TaskRecord
+from surefoot.envs.describe import MAX_SIZE
 
 FORMAT = 1
 NAME = "manifest.json"
 MAX_BYTES = 64 << 20
 MAX_FILE_BYTES = 4 << 30
+_SEAL = "sha256"
+
+Tally = Annotated[int, Meta(ge=0, le=2**62)]
 
 
 class Stored(Struct, frozen=True):
@@ -49,11 +57,12 @@ class Manifest(Struct, kw_only=True):
     versions: dict[str, str] = {}
     source: str  # who trained the checkpoints
     task: TaskRecord
+    variant: list[str] = []  # the environment's arguments and wrappers
     spaces: Spaces
     settings: dict[str, Any]
     status: Literal["training", "trained", "complete"] = "training"
-    ledger: dict[str, Natural] = field(default_factory=dict)  # environment steps by purpose
-    resets: Natural = 0
+    ledger: dict[str, Tally] = field(default_factory=dict)  # environment steps by purpose
+    resets: Tally = 0
     checkpoints: Annotated[list[Checkpoint], Meta(max_length=10_000)] = []
     log: list[Segment] = []
     resume: Stored | None = None
@@ -75,9 +84,9 @@ class _Version(Struct):
     format: int
 
 
-def read_manifest(folder: Path) -> Manifest:
-    """A run's manifest, checked against the schema."""
-    path = folder / NAME
+def read_manifest(folder: Path, name: str = NAME) -> Manifest:
+    """A run's manifest, checked against the schema, the limits and its own digest."""
+    path = folder / name
     if not path.is_file():
         raise BadFile(
             f"{folder} is not a run: it has no {NAME}. Name the folder that `--out` named. "
@@ -89,8 +98,11 @@ def read_manifest(folder: Path) -> Manifest:
         text = path.read_text("utf-8-sig")
         version = msgspec.json.decode(text, type=_Version).format
         if version == FORMAT:
-            return msgspec.json.decode(text, type=Manifest)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            manifest = msgspec.json.decode(text, type=Manifest)
+            _check_seal(json.loads(text))
+            _check_limits(manifest)
+            return manifest
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise BadFile(f"{path} is damaged: {error}. Restore it from a copy.") from error
     raise BadFile(
         f"{folder} has format {version}, and this Surefoot reads format {FORMAT}. Upgrade Surefoot."
@@ -98,5 +110,47 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def encode_manifest(manifest: Manifest) -> bytes:
-    """The manifest as indented JSON."""
-    return msgspec.json.format(msgspec.json.encode(manifest))
+    """The manifest as indented JSON, with the digest of its content."""
+    content = json.loads(msgspec.json.encode(manifest))
+    return msgspec.json.format(msgspec.json.encode(content | {_SEAL: _digest(content)}))
+
+
+def _digest(content: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def _check_seal(content: dict[str, Any]) -> None:
+    if _SEAL in content and content.pop(_SEAL) != _digest(content):
+        raise ValueError(
+            f"it was changed after it was written (to keep an edit, delete its last `{_SEAL}`)"
+        )
+
+
+def _check_limits(manifest: Manifest) -> None:
+    """Refuse what fits the schema, but would mislead a reader or exhaust its memory."""
+    spaces, action = manifest.spaces, manifest.spaces.action
+    if not all(map(_is_sound, (*spaces.observation, action))):
+        raise ValueError("a space's shape, bounds and type do not agree")
+    if not 1 <= spaces.obs_size <= MAX_SIZE:
+        raise ValueError(f"observations must flatten to between 1 and {MAX_SIZE:,} numbers")
+    if not action.categories and (None in action.low + action.high or "float" not in action.dtype):
+        raise ValueError("the action space is no bounded box of floats")
+    if not 1 <= manifest.task.episode_cap <= 10**9:
+        raise ValueError("the episode cap is out of range")
+    if len({entry.file.path for entry in manifest.log}) < len(manifest.log):
+        raise ValueError("the log lists a file twice")
+    if any(entry.rows * spaces.obs_size > entry.file.size for entry in manifest.log):
+        raise ValueError("the log lists more rows than its files can hold")
+    if not isinstance(manifest.results.get("ensemble", {}), dict):
+        raise ValueError("its results have the wrong form")
+
+
+def _is_sound(part: Part) -> bool:
+    if part.categories:
+        return 1 <= part.categories <= MAX_SIZE and not part.shape and abs(part.start) < 2**62
+    return (
+        len(part.shape) <= 32
+        and all(0 <= length <= MAX_SIZE for length in part.shape)
+        and len(part.low) == len(part.high) == math.prod(part.shape) <= MAX_SIZE
+        and re.fullmatch(r"bool|u?int(8|16|32|64)|float(16|32|64)", part.dtype) is not None
+    )

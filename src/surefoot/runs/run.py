@@ -136,7 +136,10 @@ class Run:
             "action": (rows, spaces.action_width),
             "state": (rows, *np.shape(columns.get("state"))[-1:]),
         }
-        if {name: column.shape for name, column in columns.items()} != shapes:
+        if {name: column.shape for name, column in columns.items()} != shapes or not (
+            all(columns[name].dtype == bool for name in ("terminated", "truncated", "failed"))
+            and all(np.isfinite(columns[n]).all() for n in ("obs", "action", "reward", "next_obs"))
+        ):
             raise BadFile(
                 f"{self.path / segment.file.path} does not hold the transitions that the manifest "
                 "describes. Restore the run from a copy."

@@ -36,6 +36,7 @@ def to_tensors(tree: Any) -> dict[str, Array]:
 def from_tensors(tensors: Mapping[str, Array], classes: Iterable[type], source: object) -> Any:
     """The tree that `to_tensors` flattened. `source` names the file in errors."""
     allowed = {cls.__name__: cls for cls in classes}
+    unused = dict(tensors)  # each serves once, so that a small file cannot outline a huge model
 
     def build(node: Any) -> Any:
         if isinstance(node, list):
@@ -43,7 +44,7 @@ def from_tensors(tensors: Mapping[str, Array], classes: Iterable[type], source: 
         if not isinstance(node, dict):
             return node
         if "tensor" in node:
-            tensor = tensors[node["tensor"]]
+            tensor = unused.pop(node["tensor"])
             if not np.isfinite(tensor).all():
                 raise ValueError(f"{node['tensor']} holds NaN or infinity")
             return tensor

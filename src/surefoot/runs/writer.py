@@ -3,6 +3,8 @@
 import itertools
 import re
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Self
@@ -12,16 +14,18 @@ import jax
 import numpy as np
 
 from surefoot.core.arrays import Array
-from surefoot.core.errors import BadNumber, SurefootError
+from surefoot.core.errors import BadFile, BadNumber, SurefootError
 from surefoot.core.networks import Actor
 from surefoot.core.records import Transitions, join, take
 from surefoot.runs import manifest as manifests
 from surefoot.runs.files import write_atomically, write_tensors
 from surefoot.runs.manifest import Checkpoint, Manifest, Segment, Stored
+from surefoot.runs.odometer import Odometer, forget_steps, lost_steps
 from surefoot.runs.run import Run, RunLike
 from surefoot.runs.trees import to_tensors
 
 SEGMENT_BYTES = 4 << 20
+REPLACED = "replaced.json"  # the manifest of an overwritten run, until its successor is trained
 _OWN_FILE = re.compile(r"\.?[0-9a-z-]+-[0-9a-f]{8}\.safetensors(\.partial)?")
 _FOLDERS = ("checkpoints", "log", "policy", "resume")
 
@@ -32,7 +36,7 @@ class RunWriter:
     Args:
         path: The run's folder.
         manifest: Begins a new run. Without it, the stored run is continued.
-        overwrite: Lets a new run replace a stored one, at its first commit.
+        overwrite: Lets a new run replace a stored one, whose files stay until training is over.
     """
 
     def __init__(
@@ -44,6 +48,11 @@ class RunWriter:
         else:
             check_free(self.path, overwrite)
             self.path.mkdir(parents=True, exist_ok=True)
+        if links := [name for name in (*_FOLDERS, ".lock") if (self.path / name).is_symlink()]:
+            raise BadFile(
+                f"{self.path / links[0]} is a link, and Surefoot writes only inside a run's own "
+                "folder. Replace it with a copy, or link the whole folder."
+            )
         self._lock = filelock.FileLock(self.path / ".lock", blocking=False, thread_local=False)
         try:
             self._lock.acquire()
@@ -51,23 +60,43 @@ class RunWriter:
             raise SurefootError(
                 f"Another process is writing to {self.path}. Wait for it, or use another folder."
             ) from None
-        if manifest is not None:
-            check_free(self.path, overwrite)  # a run may have finished there meanwhile
-            manifest.versions = {
-                name: version(name) for name in ("surefoot", "jax", "numpy", "gymnasium")
-            } | manifest.versions
-        self.manifest = manifest or manifests.read_manifest(self.path)
+        self._stored = manifest is None  # whether the manifest on disk is this run's
+        try:
+            if manifest is not None:
+                check_free(self.path, overwrite)  # a run may have finished there meanwhile
+                manifest.versions = {
+                    name: version(name) for name in ("surefoot", "jax", "numpy", "gymnasium")
+                } | manifest.versions
+            self.manifest = manifest or self._read_settled()
+        except BaseException:
+            self._lock.release()
+            raise
         self._unwritten: list[Transitions] = []
+        self._on_disk = self._own_files()
+        self._obsolete: set[str] = set()
+        self._spared: set[str] | None = None
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        try:
+            if error is not None and self._stored and self._lock.is_locked:
+                self._leave_in_order(error)
+        finally:
+            self.close()
 
     def close(self) -> None:
         """Let others write. What was not committed is dropped."""
-        self._lock.release()
+        try:
+            self._delete_obsolete()
+        finally:
+            self._lock.release()
+
+    @cached_property
+    def odometer(self) -> Odometer:
+        """Count each step here as it is taken, and a crash cannot hide it from the ledger."""
+        return Odometer(self.path, sum(self.manifest.ledger.values()))
 
     @property
     def run(self) -> Run:
@@ -103,17 +132,73 @@ class RunWriter:
 
     def store(self, stem: str, tensors: Mapping[str, Array]) -> Stored:
         """Write arrays, for the caller to list in the manifest."""
-        return write_tensors(self.path, stem, tensors)
+        file = write_tensors(self.path, stem, tensors)
+        self._on_disk.add(file.path)
+        self._obsolete.discard(file.path)
+        return file
 
     def commit(self) -> None:
-        """Make everything so far part of the run, and delete what that made obsolete."""
+        """Make everything so far part of the run.
+
+        Files that this makes obsolete stay for one more commit, for readers in mid-read.
+        """
         self._write_log()
-        write_atomically(self.path / manifests.NAME, manifests.encode_manifest(self.manifest))
-        listed = {file.path for file in self.manifest.files()}
-        for folder in _FOLDERS:
-            for path in (self.path / folder).glob("*"):
-                if f"{folder}/{path.name}" not in listed and _OWN_FILE.fullmatch(path.name):
-                    path.unlink()
+        path, replaced = self.path / manifests.NAME, self.path / REPLACED
+        unfinished = self.manifest.status == "training"
+        if unfinished and not self._stored and path.is_file() and not replaced.exists():
+            write_atomically(replaced, path.read_bytes())
+        write_atomically(path, manifests.encode_manifest(self.manifest))
+        self._stored = True
+        if "odometer" in vars(self):
+            self.odometer.catch_up(sum(self.manifest.ledger.values()))
+        else:
+            forget_steps(self.path)
+        if not unfinished:
+            replaced.unlink(missing_ok=True)
+        if self._spared is None or not unfinished:
+            self._spared = self._listed_in(REPLACED)
+        unlisted = self._on_disk - self._spared - {file.path for file in self.manifest.files()}
+        self._obsolete &= unlisted
+        self._delete_obsolete()
+        self._obsolete = unlisted & self._on_disk
+
+    def _read_settled(self) -> Manifest:
+        """The stored manifest, with the steps that a crash kept out of its ledger."""
+        manifest = manifests.read_manifest(self.path)
+        if lost := lost_steps(self.path, sum(manifest.ledger.values())):
+            manifest.ledger["repeated"] = manifest.ledger.get("repeated", 0) + lost
+        return manifest
+
+    def _leave_in_order(self, error: BaseException) -> None:
+        """Fall back to the last commit, count the steps taken since, and say what is left."""
+        with suppress(OSError, BadFile):  # on a full disk, the next writer counts them
+            manifest = self._read_settled()
+            if "odometer" in vars(self):
+                write_atomically(self.path / manifests.NAME, manifests.encode_manifest(manifest))
+                error.add_note(
+                    f"The run in {self.path} keeps {Run(self.path, manifest).rows:,} steps of "
+                    "training. With the same settings, --resume goes on from there."
+                )
+        if (self.path / REPLACED).exists():
+            error.add_note(
+                f"To get the overwritten run back, rename {self.path / REPLACED} "
+                f"to {manifests.NAME}."
+            )
+
+    def _own_files(self) -> set[str]:
+        paths = (path for folder in _FOLDERS for path in (self.path / folder).glob("*"))
+        return {f"{p.parent.name}/{p.name}" for p in paths if _OWN_FILE.fullmatch(p.name)}
+
+    def _listed_in(self, name: str) -> set[str]:
+        try:
+            return {file.path for file in manifests.read_manifest(self.path, name).files()}
+        except BadFile:
+            return set()
+
+    def _delete_obsolete(self) -> None:
+        while self._obsolete:
+            self._on_disk.discard(name := self._obsolete.pop())
+            (self.path / name).unlink(missing_ok=True)
 
     def _write_log(self) -> None:
         """Fill segments of one fixed size. Only the last, unfilled one is ever written again."""

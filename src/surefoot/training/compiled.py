@@ -1,5 +1,6 @@
 """The compiled driver: a port's steps and the learner's updates in one XLA loop."""
 
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,6 +20,8 @@ from surefoot.runs.odometer import Odometer
 from surefoot.starts.selectors import QUEUE
 from surefoot.training.driver import Learning, learn
 from surefoot.training.plan import Block, Draws
+
+_CALL_SECONDS = 0.4  # a call cannot be interrupted, so this bounds the wait for a commit
 
 
 class Memory(NamedTuple):
@@ -120,6 +123,7 @@ class CompiledDriver:
         self._odometers = odometers
         self._memory, self._ring = jax.device_put((self._stack(memories), self._stack(rings)))
         self._steps: list[Transitions] = []
+        self._updates_per_call = 16
 
     @staticmethod
     def fresh_memory(learning: Learning, state_size: int) -> Memory:
@@ -131,10 +135,16 @@ class CompiledDriver:
 
     def advance(self, step: int, queues: Sequence[Starts], pause: Callable[[], bool]) -> None:
         lane = self._draws, self._scales, self._stack([self._padded(queue) for queue in queues])
+        first, last, before = self._block
+        affordable = np.count_nonzero(before <= int(before[step - first]) + self._updates_per_call)
+        span = Block(first, min(max(first + int(affordable) - 1, step + 1), last), before), step
+        began = time.perf_counter()
         self._memory, self._ring, traces, reached = _run(
-            self._program, self._memory, self._ring, lane, (self._block, step)
+            self._program, self._memory, self._ring, lane, span
         )
-        rows = slice(step - self._block.first, int(np.ravel(np.asarray(reached))[0]))
+        rows = slice(step - first, int(np.ravel(np.asarray(reached))[0]))
+        if updates := int(before[rows.stop] - before[rows.start]):
+            self._updates_per_call = int(updates * _CALL_SECONDS / (time.perf_counter() - began))
         lanes = np.asarray(traces).reshape(len(queues), *traces.shape[-2:])
         self._steps = [self._transitions(trace[rows]) for trace in lanes]
         for odometer in self._odometers:

@@ -83,23 +83,11 @@ class HostDriver:
         zero = np.zeros((), np.int64)
         return Memory(learning, learning.state.net, zero, np.zeros(state_size), zero)
 
-    def rejoin(self, episode: Transitions | None) -> int:
-        """Bring the simulator back into the unfinished episode by repeating its actions.
-
-        Returns the steps that this took. With no episode to repeat, or a simulator that does not
-        repeat it, the next step begins a new one.
-        """
-        if episode is None or not self._steps_left:
+    def rejoin(self, obs: Array) -> None:
+        """Go on with the unfinished episode from `obs`. With None, the next step begins another."""
+        self._obs = obs
+        if obs is None:
             self._steps_left = 0
-            return 0
-        simulator, (seed, state) = self._simulator, self._start
-        self._obs = simulator.reset(seed, state if episode.origin[0] > 1 else None)
-        for count, (action, expected) in enumerate(zip(episode.action, episode.next_obs), 1):  # noqa: B905
-            self._obs = self._step(action[None]).next_obs
-            if not np.array_equal(self._obs, expected):
-                self._steps_left = 0
-                return count
-        return len(episode.obs)
 
     def begin(self, block: Block, draws: Sequence[Draws], scales: Sequence[Scales]) -> None:
         self._block, self._draws, self._scales = block, draws[0], scales[0]

@@ -15,10 +15,10 @@ from surefoot.training.compiled import CompiledDriver
 from surefoot.training.driver import Driver, Learning
 from surefoot.training.host import HostDriver
 from surefoot.training.interrupts import deferred_interrupts
+from surefoot.training.rejoin import rejoin
 from surefoot.training.trainee import Trainee
 
 _COMMIT_SECONDS = 1.0
-_LONGEST_REJOIN = 100_000
 
 
 def open_driver(
@@ -35,24 +35,25 @@ def open_driver(
         restored.append(trainee.restore(memory, replay))
     if simulator.port:
         memories, rings = zip(*restored, strict=True)
-        odometers = [trainee.odometer for trainee in trainees]
+        odometers = [trainee.writer.odometer for trainee in trainees]
         return CompiledDriver(learner, replay, simulator, memories, rings, odometers)
     (trainee,), ((memory, ring),) = trainees, restored
-    steps, episodes = trainee.history.steps, trainee.history.episodes
-    rejoins = episodes and simulator.replayable and episodes[-1].length <= _LONGEST_REJOIN
-    if episodes and not rejoins:
-        ring[(steps - 1) % len(ring), -1] = 1  # no n-step sum may run on into the next episode
-    driver = HostDriver(learner, replay, simulator, memory, ring, trainee.odometer, settings)
-    episode = trainee.writer.run.log(episodes[-1].first_step) if rejoins else None
-    if repeated := driver.rejoin(episode):
-        trainee.writer.count("repeated", repeated, resets=1)
+    writer, history, obs = trainee.writer, trainee.history, None
+    if memory.steps_left:
+        start = int(memory.start_seed), memory.start_state
+        obs = rejoin(simulator, writer, history.episodes[-1], start, trainee.snapshot)
+    if history.steps and obs is None:
+        ring[(history.steps - 1) % len(ring), -1] = 1  # no n-step sum runs into the next episode
+    simulator.steps = history.steps  # errors name the run's step
+    driver = HostDriver(learner, replay, simulator, memory, ring, writer.odometer, settings)
+    driver.rejoin(obs)
     return driver
 
 
 def run_training(trainees: Sequence[Trainee], driver: Driver, tell: Tell) -> None:
     """Train to the plan's end. However it stops, the steps taken are on disk."""
     lead = trainees[0]
-    deadline = 0.0
+    deadline = 0.0  # so the first step is committed at once
 
     def commit() -> None:
         nonlocal deadline
@@ -61,7 +62,6 @@ def run_training(trainees: Sequence[Trainee], driver: Driver, tell: Tell) -> Non
         deadline = time.monotonic() + _COMMIT_SECONDS
 
     with deferred_interrupts() as signals:
-        commit()
         while lead.history.steps < lead.plan.steps and not signals:
             step = lead.history.steps
             bounds = lead.block if step < lead.block[1] else (step, lead.plan.block_end(step))
@@ -74,8 +74,14 @@ def run_training(trainees: Sequence[Trainee], driver: Driver, tell: Tell) -> Non
                 try:
                     _advance(trainees, driver, lambda: bool(signals) or time.monotonic() > deadline)
                 except Exception:
-                    commit()  # a diverged learner raises here too, and its last commit stands
+                    # The user's code failed between two steps, where the run is consistent. With
+                    # no step to keep, the folder stays as it was.
+                    _record(trainees, driver)
+                    if lead.history.steps:
+                        commit()
                     raise
+                _record(trainees, driver)
+                _review(trainees, driver)
                 if time.monotonic() > deadline:
                     commit()
                 tell("Training", lead.history.steps, lead.plan.steps)
@@ -86,11 +92,15 @@ def _advance(trainees: Sequence[Trainee], driver: Driver, pause: Callable[[], bo
     for lane, trainee in enumerate(trainees):
         if not len(trainee.queue.seed) and driver.needs_start(lane):
             trainee.refill(partial(driver.learning, lane))
-    try:
-        driver.advance(trainees[0].history.steps, [trainee.queue for trainee in trainees], pause)
-    finally:
-        for trainee, rows in zip(trainees, driver.drain(), strict=False):
-            trainee.record(rows)
+    driver.advance(trainees[0].history.steps, [trainee.queue for trainee in trainees], pause)
+
+
+def _record(trainees: Sequence[Trainee], driver: Driver) -> None:
+    for trainee, rows in zip(trainees, driver.drain(), strict=False):
+        trainee.record(rows)
+
+
+def _review(trainees: Sequence[Trainee], driver: Driver) -> None:
     for lane, trainee in enumerate(trainees):
         learning = driver.learning(lane)
         trainee.check(learning)

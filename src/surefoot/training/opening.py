@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from surefoot.core.errors import SurefootError
+from surefoot.core.errors import BadFile, SurefootError
 from surefoot.core.options import parse
 from surefoot.core.settings import Settings
 from surefoot.envs.simulator import Simulator
@@ -22,7 +22,10 @@ def stored_settings(out: Path, given: Mapping[str, Any]) -> dict[str, Any]:
         raise SurefootError(
             f"{out} holds no learner to go on with: only runs that `train` made can be resumed."
         )
-    stored = parse(Settings, manifest.settings)
+    try:
+        stored = parse(Settings, manifest.settings | {"steps": manifest.settings.get("steps", 0)})
+    except SurefootError as error:
+        raise BadFile(f"The settings stored in {out} are damaged: {error}") from error
     asked = parse(Settings, manifest.settings | dict(given))
     differences = [
         f"{name} is {getattr(stored, name)!r} there, not {getattr(asked, name)!r}"
@@ -44,6 +47,7 @@ def open_writer(
         manifest = Manifest(
             source="surefoot",
             task=simulator.record,
+            variant=list(simulator.variant),
             spaces=simulator.spaces,
             settings=dataclasses.asdict(settings),
         )
@@ -51,11 +55,27 @@ def open_writer(
     manifest = read_manifest(out)
     stored, now = dataclasses.asdict(manifest.task), dataclasses.asdict(simulator.record)
     stored["spaces"], now["spaces"] = manifest.spaces, simulator.spaces
+    stored["arguments and wrappers"] = manifest.variant
+    now["arguments and wrappers"] = list(simulator.variant)
     for field, value in stored.items():
         if value != now[field]:
             detail = "" if field == "spaces" else f": {value!r} there, not {now[field]!r}"
             raise _refusal(out, f"they differ in the environment's {field}{detail}")
     return RunWriter(out)
+
+
+def note_assumptions(writer: RunWriter, settings: Settings, simulator: Simulator) -> None:
+    """Tell the user what was decided for them because the task did not say."""
+    if settings.starts == "auto" and simulator.state_space is None:
+        writer.note(
+            "The simulator's state cannot be set, so episodes started from its own resets. "
+            "Declare a `state_space` to let Surefoot choose."
+        )
+    if simulator.cap_assumed:
+        writer.note(
+            f"The environment has no time limit, so episodes were capped at "
+            f"{simulator.record.episode_cap:,} steps. Set another with `episode_cap`."
+        )
 
 
 def _refusal(out: Path, difference: str) -> SurefootError:

@@ -24,8 +24,9 @@ from surefoot.runs.run import Run, RunLike
 from surefoot.runs.writer import RunWriter, check_free, unused_folder
 from surefoot.starts.choose import make_selector
 from surefoot.starts.context import StartSelector
+from surefoot.training.budget import check_budget, check_sizes, plan_steps, within
 from surefoot.training.loop import open_driver, run_training
-from surefoot.training.opening import open_writer, stored_settings
+from surefoot.training.opening import note_assumptions, open_writer, stored_settings
 from surefoot.training.plan import Plan
 from surefoot.training.presets import resolve_settings
 from surefoot.training.trainee import Trainee
@@ -92,10 +93,13 @@ def train_seeds(
         task = dataclasses.replace(task, episode_cap=asked.episode_cap or task.episode_cap)
         simulator = stack.enter_context(closing(open_simulator(task, asked.compiled)))
         settings = resolve_settings(given, simulator)
+        check_sizes(settings, simulator.spaces)
+        if len(folders) > 1 and not simulator.port:
+            raise SurefootError("Only a compiled port batches seeds. Train these one at a time.")
         learner = make_learner(part(settings, LearnerSettings), simulator.spaces)
         selector = make_selector(settings, simulator.state_space, custom_selector)
         reserved = reserve(settings, settings.steps, simulator.failure is not None)
-        training_steps = _training_steps(settings, reserved)
+        check_budget(settings, reserved)
         checked = quick_check(simulator)
         state_size = checked.state_size
         trainees = []
@@ -112,18 +116,18 @@ def train_seeds(
                 writer.count("check", checked.steps, checked.resets)
             for doubt in checked.doubts:
                 writer.note(doubt)
-            # An extended run has already spent steps on its first ensemble.
-            spent = writer.run.steps - writer.run.rows
-            planned = _plan_anew(writer, own, max(training_steps - spent, writer.run.rows))
-            plan = Plan(own, simulator.spaces, learner.noise_width, **planned)
-            if selector is None and settings.starts == "auto":
-                writer.note(
-                    "The simulator's state cannot be set, so episodes started from its own "
-                    "resets. Declare a `state_space` to let Surefoot choose."
-                )
+            lengths = plan_steps(writer, own, reserved)
+            plan = Plan(own, simulator.spaces, learner.noise_width, *lengths)
+            note_assumptions(writer, own, simulator)
             trainees.append(Trainee(writer, plan, learner, simulator, selector, state_size))
         run_training(trainees, open_driver(trainees, learner, simulator, state_size), tell)
-        return [_finish(t.writer, t.plan.settings, simulator, reserved, tell) for t in trainees]
+        runs = []
+        for trainee in trainees:
+            with simulator.metered(trainee.writer.odometer.add):
+                runs.append(
+                    _finish(trainee.writer, trainee.plan.settings, simulator, reserved, tell)
+                )
+        return runs
 
 
 def _without_selector(given: Mapping[str, Any]) -> tuple[dict[str, Any], StartSelector | None]:
@@ -135,39 +139,12 @@ def _without_selector(given: Mapping[str, Any]) -> tuple[dict[str, Any], StartSe
     return (given | {"starts": "custom"}, starts) if callable(starts) else (given, None)
 
 
-def _training_steps(settings: Settings, reserved: Reserve) -> int:
-    steps = settings.steps - sum(reserved)
-    needed = max(settings.checkpoints, settings.learning_starts + settings.train_freq, 50)
-    if steps < needed:
-        raise SurefootError(
-            f"A budget of {settings.steps:,} steps is too small: after {reserved.validation:,} for "
-            f"validation and {reserved.calibration:,} for calibration, training needs at least "
-            f"{needed:,} for its warm-up and checkpoints. Raise `steps`, or lower those shares."
-        )
-    return steps
-
-
-def _plan_anew(writer: RunWriter, settings: Settings, steps: int) -> dict[str, int]:
-    """The plan's length and horizon. Extending a run changes only the length."""
-    manifest = writer.manifest
-    extended = settings.steps > manifest.settings["steps"]
-    planned = manifest.results.setdefault("plan", {"steps": steps, "horizon": steps})
-    if extended:
-        planned["steps"], manifest.status = steps, "training"
-        manifest.policy = manifest.guard = None
-        manifest.results = {"plan": planned}
-    manifest.settings = dataclasses.asdict(settings)
-    return planned
-
-
 def _finish(
     writer: RunWriter, settings: Settings, simulator: Simulator, reserved: Reserve, tell: Tell
 ) -> Run:
     if writer.manifest.status == "training":
         tell("Building the ensemble", 0, 1)
-        left = settings.steps - writer.run.steps
-        calibration = min(reserved.calibration, left)
-        reserved = Reserve(min(reserved.validation, left - calibration), calibration)
+        reserved = within(reserved, settings.steps - writer.run.steps)
         deliver(writer, settings, simulator, reserved, settings.seed)
         writer.manifest.status = "trained"
         writer.commit()

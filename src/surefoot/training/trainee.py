@@ -13,7 +13,6 @@ from surefoot.core.records import Origin, Starts, Transitions, join, own_starts,
 from surefoot.envs.simulator import Simulator
 from surefoot.learners.replay import Replay, pack
 from surefoot.runs.files import read_tensors
-from surefoot.runs.odometer import Odometer
 from surefoot.runs.trees import to_tensors
 from surefoot.runs.writer import RunWriter
 from surefoot.starts.choose import next_starts
@@ -22,6 +21,7 @@ from surefoot.starts.history import History
 from surefoot.training.driver import Learning
 from surefoot.training.moments import Moments
 from surefoot.training.plan import Plan
+from surefoot.training.rejoin import Snapshot, take_snapshot
 
 
 class _Saved(NamedTuple):
@@ -31,6 +31,7 @@ class _Saved(NamedTuple):
     moments: Moments
     queue: Starts
     block: Array
+    snapshot: Snapshot
 
 
 class Trainee:
@@ -53,10 +54,7 @@ class Trainee:
         self._moments = Moments.empty(simulator.spaces.obs_size)
         self._block_rows: list[Transitions] = []
         self._rescale()
-        counted = sum(writer.manifest.ledger.values())
-        self.odometer = Odometer(writer.path, counted, fresh=writer.manifest.resume is None)
-        if self.odometer.lost:
-            writer.count("repeated", self.odometer.lost)
+        self.snapshot = Snapshot()  # the simulator at the last commit
 
     def restore(self, memory: Any, replay: Replay) -> tuple[Any, Array]:
         """The driver's memory and replay ring: those given for a new run, else the stored ones."""
@@ -69,16 +67,19 @@ class Trainee:
         fresh, outline = jax.tree.flatten_with_path(self._saved(memory))
         leaves = [tensors.get(jax.tree_util.keystr(path)) for path, _ in fresh]
         for leaf, (path, expected) in zip(leaves, fresh, strict=True):
-            if leaf is None or (path[0].name != "queue" and leaf.shape != np.shape(expected)):
+            any_length = path[0].name in ("queue", "snapshot")
+            if leaf is None or leaf.shape[any_length:] != np.shape(expected)[any_length:]:
                 raise BadFile(f"{run.path / file.path} does not fit the run's settings.")
-        memory, self._moments, self.queue, block = outline.unflatten(leaves)
+        memory, self._moments, self.queue, block, self.snapshot = outline.unflatten(leaves)
         self.block = int(block[0]), int(block[1])
         self._rescale()
         for rows in run.pieces():
-            places = (self.history.steps + np.arange(len(rows.obs))) % len(ring)
-            ring[places] = pack(*rows[:5], rows.terminated | rows.truncated)
             # An episode that a crash broke off ends where the next begins.
-            ring[places[(rows.origin > 0) & ((places > 0) | (self.history.steps > 0))] - 1, -1] = 1
+            if rows.origin[0] and self.history.steps:
+                ring[(self.history.steps - 1) % len(ring), -1] = 1
+            ended = rows.terminated | rows.truncated | np.append(rows.origin[1:] > 0, False)
+            places = (self.history.steps + np.arange(len(ended))) % len(ring)
+            ring[places[-len(ring) :]] = pack(*rows[:5], ended)[-len(ring) :]
             self.history.add(rows)
         if self.block[0] < run.rows < self.block[1]:
             self._block_rows = [run.log(self.block[0])]
@@ -115,10 +116,7 @@ class Trainee:
     def check(self, learning: Learning) -> None:
         """Stop a learner that has diverged."""
         if not np.isfinite(learning.loss):
-            raise BadNumber(
-                f"The learner diverged: its loss is {learning.loss} at step {self.history.steps:,}. "
-                "Lower `learning_rate`, or check the scale of rewards and observations."
-            )
+            raise self._diverged(f"loss is {learning.loss}")
 
     def end_block(self, learning: Learning) -> None:
         """Keep a checkpoint if one is due, then let statistics and starts catch up."""
@@ -157,10 +155,11 @@ class Trainee:
 
     def commit(self, memory: Any) -> None:
         """Put everything on disk that resuming from this very step needs."""
+        self.snapshot = take_snapshot(self._simulator)
         leaves, _ = jax.tree.flatten_with_path(self._saved(memory))
         tensors = {jax.tree_util.keystr(path): leaf for path, leaf in leaves}
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(memory)):
-            self.check(memory.learning._replace(loss=np.nan))
+            raise self._diverged("weights hold NaN or infinity")
         actor = self._learner.actor(memory.learning.state.net, self.scales.normaliser)
         manifest, step = self.writer.manifest, self.history.steps
         manifest.resume = self.writer.store(f"resume/{step:09d}", tensors)
@@ -169,7 +168,13 @@ class Trainee:
         self.writer.commit()
 
     def _saved(self, memory: Any) -> _Saved:
-        return _Saved(memory, self._moments, self.queue, np.array(self.block))
+        return _Saved(memory, self._moments, self.queue, np.array(self.block), self.snapshot)
+
+    def _diverged(self, symptom: str) -> BadNumber:
+        return BadNumber(
+            f"The learner diverged: its {symptom} at step {self.history.steps:,}. Train again with "
+            "a lower `learning_rate`, or check the scale of rewards and observations."
+        )
 
     def _rescale(self) -> None:
         self.scales = self._moments.scales(self._simulator.spaces, self.plan.settings.normalize)

@@ -1,0 +1,81 @@
+"""Dividing a budget of steps between training and the ensemble, and refusing jobs past a limit."""
+
+import dataclasses
+from itertools import pairwise
+from typing import Any
+
+import msgspec
+
+from surefoot.core.errors import BadFile, SurefootError
+from surefoot.core.options import Count
+from surefoot.core.settings import Settings
+from surefoot.core.spaces import Spaces
+from surefoot.ensemble.build import Reserve
+from surefoot.runs.writer import RunWriter
+
+_MOST_WEIGHTS = 50_000_000  # of one network
+_MOST_ROUND = 1 << 28  # numbers drawn for one round of updates
+_MOST_REPLAY_BYTES = 32 << 30
+
+
+def check_budget(settings: Settings, reserved: Reserve) -> None:
+    """Refuse a budget that cannot hold both training and the reserved shares."""
+    needed = max(settings.checkpoints, settings.learning_starts + settings.train_freq, 50)
+    if settings.steps - sum(reserved) < needed:
+        raise SurefootError(
+            f"A budget of {settings.steps:,} steps is too small: after {reserved.validation:,} for "
+            f"validation and {reserved.calibration:,} for calibration, training needs at least "
+            f"{needed:,} for its warm-up and checkpoints. Raise `steps`, or lower those shares."
+        )
+
+
+def check_sizes(settings: Settings, spaces: Spaces) -> None:
+    """Refuse settings past the limits on memory, before anything is allocated."""
+    widths = (spaces.obs_size, *settings.net_arch, spaces.action.size)
+    weights = sum(inputs * outputs for inputs, outputs in pairwise(widths))
+    drawn = settings.gradient_steps * settings.batch_size * (1 + 2 * spaces.action_width)
+    row_bytes = 4 * (2 * spaces.obs_size + spaces.action_width + 3)
+    replay = min(settings.steps, settings.buffer_size) * row_bytes
+    for size, limit, what, fix in (
+        (weights, _MOST_WEIGHTS, "weights in a network", "`net_arch`"),
+        (drawn, _MOST_ROUND, "numbers in a round of updates", "`gradient_steps` or `batch_size`"),
+        (replay, _MOST_REPLAY_BYTES, "bytes of replay buffer", "`buffer_size`"),
+    ):
+        if size > limit:
+            raise SurefootError(
+                f"These settings need {size:,} {what}, past the limit of {limit:,}. Lower {fix}."
+            )
+
+
+def plan_steps(writer: RunWriter, settings: Settings, reserved: Reserve) -> tuple[int, int]:
+    """The steps of training, and those that schedules run over, which an extension leaves alone."""
+    manifest, run = writer.manifest, writer.run
+    whole = settings.steps - sum(reserved)
+    plan = _checked(manifest.results.get("plan", {"steps": whole, "horizon": whole}), run)
+    if settings.steps > manifest.settings["steps"]:
+        left = settings.steps - run.steps
+        if run.steps > run.rows:  # an ensemble was paid for already, and the next one must be too
+            whole = run.rows + left - sum(within(reserved, left // 2))
+        plan["steps"], manifest.status = max(whole, plan["steps"]), "training"
+        manifest.policy = manifest.guard = None
+        manifest.results = {}
+    manifest.settings, manifest.results["plan"] = dataclasses.asdict(settings), plan
+    return plan["steps"], plan["horizon"]
+
+
+def within(reserved: Reserve, room: int) -> Reserve:
+    """The shares, shrunk in proportion where `room` cannot hold them."""
+    room, total = max(room, 0), sum(reserved)
+    return reserved if total <= room else Reserve(*(share * room // total for share in reserved))
+
+
+class _Plan(msgspec.Struct):
+    steps: Count
+    horizon: Count
+
+
+def _checked(plan: Any, run: object) -> dict[str, int]:
+    try:
+        return msgspec.structs.asdict(msgspec.convert(plan, _Plan))
+    except msgspec.ValidationError as error:
+        raise BadFile(f"The plan of {run} is damaged: {error}. Restore it from a copy.") from error
