@@ -39,7 +39,7 @@ class Cart(gym.Env):
         return self.np_random.normal(0, 0.01)
 
     def read(self):
-        return np.float32([self.x, self.v] + self.np_random.normal(0, self.sensor_noise, 2))
+        return np.float32(self.np_random.normal([self.x, self.v], self.sensor_noise))
 
 
 class UnseededCart(Cart):
@@ -116,7 +116,7 @@ def test_a_sound_declaration_passes_and_its_cost_is_stated(space, options):
         ({"set": lambda env, state: None}, "returned nothing"),
         ({"set": lambda state: None}, "`set` raised TypeError"),
         ({"get": lambda env: env.position}, "`get` raised AttributeError"),
-        ({"get": lambda env: None}, "`get` gave None"),
+        ({"get": lambda env: []}, "nonzero length"),
         ({"low": [0], "high": [1]}, "bounds have 1 coordinates"),
         ({"observe": lambda states: states * [1, 2]}, "disagrees .* at coordinate 1"),
         ({"observe": lambda states: states[0]}, "gave 1 rows"),

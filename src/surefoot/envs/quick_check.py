@@ -92,10 +92,7 @@ def _reset(simulator: Simulator, states: Any) -> _Seen:
             rows.append((obs, simulator.state()))
     if len({len(state) for _, state in rows}) > 1 or not len(rows[0][1]):
         raise SurefootError("The state space's `get` must give vectors of one, nonzero length.")
-    seen = _Seen(*map(np.array, zip(*rows, strict=True)))
-    if not np.isfinite(seen.states).all():
-        raise SurefootError("The state space's `get` gave None, NaN or infinity. Return the state.")
-    return seen
+    return _Seen(*map(np.array, zip(*rows, strict=True)))
 
 
 def _targets(simulator: Simulator, space: StateSpace, own: _Seen) -> Array:
@@ -133,7 +130,7 @@ def _check_setter(targets: Array, own: _Seen, placed: _Seen) -> Iterator[str]:
             f"`get` gives {_show(placed.states[0])}. Write to the variables that `step` reads."
         )
     if not asked.any():
-        yield "The state space's `set` went untested, because no second state was found. Give bounds."
+        yield "The state space's `set` is untested: no second state was found. Give it bounds."
     elif (placed.obs == own.obs).all() and (own.obs != own.obs[0]).any():
         raise SurefootError(
             "The state space's `set` returns the observation of the reset before it. "
