@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from surefoot.deploy.policy import Decision as Decision
     from surefoot.deploy.policy import Policy as Policy
     from surefoot.deploy.policy import load as load
+    from surefoot.ensemble.rebuild import build_ensemble as build_ensemble
     from surefoot.envs.checker import check as check
     from surefoot.envs.task import Task as Task
     from surefoot.runs.run import Run as Run
@@ -23,6 +24,7 @@ _HOMES = {
     "StateSpace": "core.state_space",
     "SurefootError": "core.errors",
     "Task": "envs.task",
+    "build_ensemble": "ensemble.rebuild",
     "check": "envs.checker",
     "evaluate": "deploy.evaluate",
     "load": "deploy.policy",

@@ -6,7 +6,12 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from surefoot.core.guard_settings import GuardSettings
-from surefoot.core.options import Count, Natural, Share, option
+from surefoot.core.options import Count, Natural, Seed, Share, option
+
+Selection = Literal["all", "diversity", "best", "random", "custom"]
+VoteName = Literal[
+    "critic", "majority", "average", "state-risk", "action-risk", "weights", "custom"
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,9 +19,41 @@ class EnsembleSettings(GuardSettings):
     """How checkpoints become one policy."""
 
     ensemble: Literal["critic", "paper", "none"] = option("critic", "How checkpoints vote.")
+    selection: Selection | None = option(
+        None, "Who may vote. Unset: all for the critic method, diversity for the paper's."
+    )
+    vote: VoteName | None = option(
+        None, "How members decide. Unset: critic, or action-risk for the paper's method."
+    )
+    ensemble_size: Annotated[int, Meta(ge=1, le=1000)] = option(4, "K: members in a subset.")
+    validated_subsets: Annotated[int, Meta(ge=1, le=10_000)] = option(
+        50, "M: how many subsets are tried in the environment."
+    )
+    validation_episodes: Annotated[int, Meta(ge=1, le=100)] = option(
+        5, "Episodes for each subset that is not dropped."
+    )
+    exhaustive: bool = option(False, "Give every subset all its episodes: drop none early.")
+    race: bool = option(True, "Race the ensemble against the last checkpoint before delivering.")
     validation_steps: Natural | None = option(
-        None, "Steps reserved for validation and the race. Unset: up to a tenth of the budget."
+        None,
+        "Steps for validation and the race. Unset: a tenth of the budget for the race, and where "
+        "subsets are validated a fifth more in `train`, or what they need in `ensemble`.",
+    )
+    risk_model: Literal["network", "table"] = option(
+        "network", "What the risk votes learn. A table needs whole-numbered observations."
+    )
+    risk_updates: Annotated[int, Meta(ge=1, le=100_000)] = option(
+        1500, "Gradient steps that fit each member's risk network."
     )
     critic_updates: Count = option(5000, "Gradient steps that fit the vote's critic.")
     risk_gamma: Annotated[float, Meta(ge=0, lt=1)] = option(0.98, "The discount on failures.")
     risk_tolerance: Share = option(0.03, "Members this close to the lowest risk compete on value.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RebuildSettings(EnsembleSettings):
+    """How stored runs get a new ensemble."""
+
+    as_of: Count | None = option(None, "Use only what existed at this step of training.")
+    seed: Seed = option(0, "Decides the fits and the starts. Unset: the run's own.")
+    compiled: bool = option(True, "Let a compiled port stand in for an environment that has one.")

@@ -1,35 +1,56 @@
 """From a run's checkpoints and log to its delivered policy."""
 
+import math
 from typing import Any, NamedTuple
 
 from surefoot.core.arrays import Array, stream
 from surefoot.core.ensemble_settings import EnsembleSettings
-from surefoot.core.errors import SurefootError
-from surefoot.core.networks import Pool
+from surefoot.core.errors import BadFile
+from surefoot.ensemble.assembly import NO_SUBSETS, Assembly
 from surefoot.ensemble.calibration import calibrate, calibration_reserve
-from surefoot.ensemble.critic_fit import fit_critic_vote
-from surefoot.ensemble.delivery import Delivery, store_delivery
-from surefoot.ensemble.voting import Ensemble, single
+from surefoot.ensemble.delivery import Delivery, store_delivery, stored_policy
+from surefoot.ensemble.recipe import RISK_VOTES, recipe_of
+from surefoot.ensemble.voting import Ensemble
 from surefoot.envs.simulator import Simulator
 from surefoot.evaluation.race import race
 from surefoot.runs.run import Run
 from surefoot.runs.writer import RunWriter
 
+_OF_THE_POLICY = ("ensemble", "risk", "closing", "evaluations")  # results that a new one outdates
+_OUTCOMES = {
+    "better": ("ensemble", "It beat the last checkpoint in the race."),
+    "undecided": ("ensemble", "The race was undecided: it was too short to tell the two apart."),
+    "worse": ("last", "The ensemble was clearly worse in the race."),
+}
+
 
 class Reserve(NamedTuple):
     """The steps that building may spend."""
 
-    validation: int
+    validation: int  # the race included
     calibration: int
 
 
 def reserve(settings: EnsembleSettings, budget: int, has_failure_rule: bool) -> Reserve:
     """The shares of a budget that training must leave over."""
-    validation = budget // 10 if settings.validation_steps is None else settings.validation_steps
+    validates = _validates(settings)
+    validation = settings.validation_steps
+    if validation is None:
+        validation = race_reserve(settings, budget) + budget // 5 * validates
     votes = settings.ensemble != "none"
     return Reserve(
-        validation * votes, calibration_reserve(settings, budget, votes and has_failure_rule)
+        validation if votes and (validates or settings.race) else 0,
+        calibration_reserve(settings, budget, votes and has_failure_rule),
     )
+
+
+def race_reserve(settings: EnsembleSettings, budget: int) -> int:
+    """The race's share of a budget, where the user states none."""
+    return budget // 10 if settings.race else 0
+
+
+def _validates(settings: EnsembleSettings) -> bool:
+    return settings.exhaustive or recipe_of(settings, True).selection != "all"
 
 
 def visited_states(run: Run, simulator: Simulator, seed: int) -> Array:
@@ -47,54 +68,77 @@ def deliver(
     simulator: Simulator | None,
     steps: Reserve,
     seed: int,
+    open_ended: bool = False,
+    absent: str = "",
 ) -> None:
-    """Build the ensemble, race it against the last checkpoint, and calibrate the winner's risk."""
+    """Build the ensemble, race it against the last checkpoint, and calibrate the winner's risk.
+
+    With `open_ended`, validation takes the steps that it needs, and its reserve is the race's.
+    `absent` says why there is no simulator.
+    """
+    manifest = writer.manifest
+    outdated = manifest.results.pop("build_notes", ())
+    manifest.notes = [note for note in manifest.notes if note not in outdated]
+    manifest.results = {k: v for k, v in manifest.results.items() if k not in _OF_THE_POLICY}
+    manifest.guard, earlier_notes = None, len(manifest.notes)
     visited = visited_states(writer.run, simulator, seed) if simulator else ()
-    _choose(writer, settings, simulator, steps, seed, visited)
-    calibrate(writer, settings, simulator, steps.calibration, seed, visited)
-
-
-def _choose(
-    writer: RunWriter,
-    settings: EnsembleSettings,
-    simulator: Simulator | None,
-    steps: Reserve,
-    seed: int,
-    visited: Array,
-) -> None:
-    run = writer.run
     if settings.ensemble == "none":
+        stored_policy(writer.run, "last")  # a broken one must not replace a working ensemble
         store_delivery(writer, None)
-        writer.manifest.results["ensemble"] = _verdict("last", "No ensemble was asked for.")
-        return
-    if settings.ensemble != "critic":
-        raise SurefootError("Only the critic vote is available.")
-    actors = run.actors()
-    pool = Pool.of(actors)
-    vote = fit_critic_vote(run, pool, settings, stream(seed, "critic"))
-    ensemble = Ensemble(pool, vote, tuple(range(len(pool))))
-    if run.manifest.task.failure == "none":
+        facts = NO_SUBSETS | {"members": []} | _verdict("last", "No ensemble was asked for.")
+    else:
+        for_race = steps.validation * settings.race
+        if _validates(settings) and not open_ended:
+            for_race //= 3
+        budget = math.inf if open_ended else steps.validation - for_race
+        ensemble, facts = Assembly(writer, settings, simulator, budget, seed).build()
+        _explain(writer, facts["vote"], simulator is None, absent)
+        facts |= _race(writer, ensemble, simulator, settings.race, for_race, seed, visited)
+        facts["validation_steps"] += facts.get("race", {}).get("steps", 0)
+        store_delivery(writer, Delivery(ensemble, facts["delivered"] == "ensemble"))
+    manifest.results["ensemble"] = {"method": settings.ensemble} | facts
+    calibrate(writer, settings, simulator, steps.calibration, seed, visited)
+    manifest.results["build_notes"] = manifest.notes[earlier_notes:]
+
+
+def _explain(writer: RunWriter, vote: str, from_log: bool, absent: str) -> None:
+    if from_log:
+        writer.note(
+            "With no simulator at hand, the ensemble was built from the log alone: validation, "
+            f"the race and calibration were skipped. {absent}".strip()
+        )
+    if vote == "critic" and writer.manifest.task.failure == "none":
         writer.note(
             "There is no failure rule, so members are ranked by value alone. Declare one with "
             "failure='terminated' or a function (--failure)."
         )
+    if vote in RISK_VOTES and not any(rows.failed.any() for rows in writer.run.pieces()):
+        writer.note(
+            "The log holds no failure, so risk cannot tell the members apart. "
+            "Train from wider starts, or use vote='critic'."
+        )
+
+
+def _race(
+    writer: RunWriter,
+    ensemble: Ensemble,
+    simulator: Simulator | None,
+    wanted: bool,
+    steps: int,
+    seed: int,
+    visited: Array,
+) -> dict[str, Any]:
+    if not wanted:
+        return _verdict("ensemble", "No race was asked for.")
     if simulator is None:
-        verdict = _verdict("ensemble", "With no simulator at hand, the race was skipped.")
-    else:
-        last = single(actors[-1], len(actors) - 1)
-        result = race(simulator, ensemble, last, steps.validation, stream(seed, "race"), visited)
-        writer.count("validation", result["steps"], resets=2 * result["pairs"])
-        verdict = _verdict(*_OUTCOMES[result["verdict"]]) | {"race": result}
-    store_delivery(writer, Delivery(ensemble, verdict["delivered"] == "ensemble"))
-    members = list(ensemble.checkpoints)
-    writer.manifest.results["ensemble"] = verdict | {"method": "critic", "members": members}
-
-
-_OUTCOMES = {
-    "better": ("ensemble", "It beat the last checkpoint in the race."),
-    "undecided": ("ensemble", "The race was undecided: it was too short to tell the two apart."),
-    "worse": ("last", "The ensemble was clearly worse in the race."),
-}
+        return _verdict("ensemble", "With no simulator at hand, the race was skipped.")
+    try:
+        last = stored_policy(writer.run, "last")
+    except BadFile:
+        return _verdict("ensemble", "The last checkpoint is broken, so there was no race.")
+    result = race(simulator, ensemble, last, steps, stream(seed, "race"), visited)
+    writer.count("validation", result["steps"], resets=2 * result["pairs"])
+    return _verdict(*_OUTCOMES[result["verdict"]]) | {"race": result}
 
 
 def _verdict(delivered: str, reason: str) -> dict[str, Any]:

@@ -1,12 +1,16 @@
 """The policies that a run stores, and the one among them that it delivers."""
 
+from dataclasses import replace
+
 import equinox as eqx
 import numpy as np
 
 from surefoot.core.errors import BadFile, SurefootError
 from surefoot.core.networks import Pool
 from surefoot.ensemble.critic import Critic, CriticVote
-from surefoot.ensemble.voting import Alone, Ensemble, single
+from surefoot.ensemble.own import OwnVote, VoteFunction, own_function
+from surefoot.ensemble.risk_models import RiskNetwork, RiskTable, RiskVote
+from surefoot.ensemble.voting import Alone, Among, Average, Ensemble, Majority, single
 from surefoot.runs.files import read_tensors
 from surefoot.runs.run import ACTOR_CLASSES, Run
 from surefoot.runs.trees import from_tensors, to_tensors
@@ -20,11 +24,14 @@ class Delivery(eqx.Module):
     delivered: bool = eqx.field(static=True)
 
 
-_CLASSES = (*ACTOR_CLASSES, Delivery, Ensemble, Pool, Alone, Critic, CriticVote)
+_VOTES = (Alone, Among, Average, CriticVote, Majority, OwnVote, RiskVote)
+_CLASSES = (*ACTOR_CLASSES, *_VOTES, Delivery, Ensemble, Pool, Critic, RiskNetwork, RiskTable)
 
 
 def store_delivery(writer: RunWriter, delivery: Delivery | None) -> None:
     """Make `delivery` the run's policy, from the next commit. None delivers the last checkpoint."""
+    if delivery and isinstance(delivery.ensemble.vote, OwnVote):  # a run stores no code
+        delivery = replace(delivery, ensemble=replace(delivery.ensemble, vote=OwnVote(None, 0)))
     writer.manifest.policy = delivery and writer.store("policy/ensemble", to_tensors(delivery))
 
 
@@ -34,11 +41,18 @@ def read_delivery(run: Run) -> Delivery | None:
     return file and from_tensors(read_tensors(run.path, file), _CLASSES, run.path / file.path)
 
 
-def stored_policy(run: Run, name: str | int = "delivered") -> Ensemble:
-    """`"delivered"`, `"ensemble"`, `"last"` or a checkpoint's index."""
+def stored_policy(
+    run: Run, name: str | int = "delivered", vote: VoteFunction | str | None = None
+) -> Ensemble:
+    """`"delivered"`, `"ensemble"`, `"last"` or a checkpoint's index.
+
+    `vote` is the user's function, or `module:function`, where the ensemble was built with one.
+    """
     try:
         policy = _named(run, name)
-        action, _ = policy(np.zeros((2, run.manifest.spaces.obs_size), np.float32))
+        own = isinstance(policy.vote, OwnVote)
+        tried = replace(policy, vote=Alone()) if own else policy
+        action, _ = tried(np.zeros((2, run.manifest.spaces.obs_size), np.float32))
         if action.shape != (2, run.manifest.spaces.action_width):
             raise TypeError(f"its actions have shape {action.shape[1:]}")
     except SurefootError:
@@ -48,6 +62,14 @@ def stored_policy(run: Run, name: str | int = "delivered") -> Ensemble:
             f"The policy in {run.path} does not fit the run's spaces ({error}). "
             "Restore the run from a copy."
         ) from error
+    if own:
+        categories = run.manifest.spaces.action.categories
+        return replace(policy, vote=OwnVote(own_function("vote", vote), categories))
+    if vote is not None and len(policy.pool) > 1:
+        raise SurefootError(
+            f"The ensemble in {run.path} has a built-in vote, so `vote` would be ignored. "
+            "Leave it out, or build the ensemble again with your vote."
+        )
     return policy
 
 

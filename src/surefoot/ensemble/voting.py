@@ -3,6 +3,7 @@
 from typing import Protocol
 
 import equinox as eqx
+import numpy as np
 
 from surefoot.core.arrays import Array, namespace
 from surefoot.core.networks import Actor, Pool
@@ -46,6 +47,47 @@ class Alone(eqx.Module):
         if allowed is None:
             return Choice(proposals[0, ...], xp.zeros_like(obs[:, 0], dtype=xp.int32))
         return highest(xp.zeros_like(proposals[..., 0]), proposals, allowed)
+
+
+class Majority(eqx.Module):
+    """ENDURE, Eq. 4: the discrete action that most members propose. Ties go to the first member."""
+
+    def __call__(self, obs: Array, proposals: Array, allowed: Array) -> Choice:
+        xp = namespace(obs)
+        agree = proposals[:, None, :, 0] == proposals[None, :, :, 0]
+        if allowed is not None:
+            agree = agree & allowed[None, :, :]
+        return highest(xp.sum(xp.astype(agree, xp.float32), axis=1), proposals, allowed)
+
+
+class Average(eqx.Module):
+    """ENDURE, Eq. 5: the mean of the members' continuous actions."""
+
+    def __call__(self, obs: Array, proposals: Array, allowed: Array) -> Choice:
+        xp = namespace(obs)
+        blend = xp.zeros_like(obs[:, 0], dtype=xp.int32) - 1
+        if allowed is None:
+            return Choice(xp.mean(proposals, axis=0), blend)
+        weight = xp.astype(allowed, xp.float32)[..., None]
+        voters = xp.maximum(xp.sum(weight, axis=0), 1.0)
+        return Choice(xp.sum(weight * proposals, axis=0) / voters, blend)
+
+
+class Among(eqx.Module):
+    """A vote that was fitted for `seats` members, held among those at `positions` alone."""
+
+    vote: Vote
+    positions: tuple[int, ...] = eqx.field(static=True)
+    seats: int = eqx.field(static=True)
+
+    def __call__(self, obs: Array, proposals: Array, allowed: Array) -> Choice:
+        xp = namespace(obs)
+        sits = np.arange(self.seats)[:, None] == np.array(self.positions)
+        sitter, taken = xp.asarray(sits.argmax(1)), xp.asarray(sits.any(1, keepdims=True))
+        if allowed is not None:
+            taken = taken & xp.take(allowed, sitter, axis=0)
+        action, seat = self.vote(obs, xp.take(proposals, sitter, axis=0), taken)
+        return Choice(action, xp.take(sitter, seat, axis=0))
 
 
 def single(actor: Actor, checkpoint: int) -> Ensemble:

@@ -1,3 +1,6 @@
-"""Simulators: known tasks, compiled ports and the Gymnasium adapter."""
+"""Simulators: known tasks, compiled ports, the gridworlds and the Gymnasium adapter."""
 
-from surefoot.envs import samples as samples
+import gymnasium as gym
+
+for _name in ("Gridworld", "MirroredGridworld"):
+    gym.register(f"surefoot/{_name}-v0", f"surefoot.envs.gridworld:{_name}", max_episode_steps=200)

@@ -14,6 +14,8 @@ from surefoot.core.settings import LearnerSettings, Settings
 from surefoot.core.state_space import StateSpace
 from surefoot.deploy.evaluate import closing_comparison
 from surefoot.ensemble.build import Reserve, deliver, reserve
+from surefoot.ensemble.own import own_functions
+from surefoot.ensemble.recipe import check_recipe
 from surefoot.envs.naming import import_named, is_import_path
 from surefoot.envs.quick_check import quick_check
 from surefoot.envs.simulator import Simulator
@@ -61,7 +63,7 @@ def train(
             `episode_cap` or `learning_rate`. `starts` may also be a selector of your own.
     """
     task = Task(env, failure, state_space)
-    with progress_bar(progress) as tell:
+    with progress_bar(progress) as tell, own_functions(settings) as settings:
         (run,) = train_seeds(
             task, [out], {"steps": steps, **settings}, None, resume, overwrite, tell
         )
@@ -98,6 +100,7 @@ def train_seeds(
             raise SurefootError("Only a compiled port batches seeds. Train these one at a time.")
         learner = make_learner(part(settings, LearnerSettings), simulator.spaces)
         selector = make_selector(settings, simulator.state_space, custom_selector)
+        check_recipe(settings, simulator.spaces, simulator.failure is not None)
         reserved = reserve(settings, settings.steps, simulator.failure is not None)
         check_budget(settings, reserved)
         checked = quick_check(simulator)

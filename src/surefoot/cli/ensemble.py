@@ -1,0 +1,50 @@
+"""`surefoot ensemble`."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import tyro
+from rich.console import Console
+
+import surefoot
+from surefoot.cli.flags import Common, TaskFlags, flags, keywords
+from surefoot.cli.tables import show_summary
+from surefoot.core.ensemble_settings import RebuildSettings
+
+_Settings = flags(RebuildSettings, without=("ensemble", "selection", "vote"))
+
+
+@dataclass(kw_only=True)
+class Arguments(_Settings, TaskFlags, Common):  # type: ignore[misc,valid-type]
+    runs: tyro.conf.Positional[tuple[str, ...]]
+    """The folder of one run, or of several to join."""
+    method: Literal["critic", "paper", "none"] = "critic"
+    """The critic vote, ENDURE as published, or the last checkpoint alone."""
+    selection: str | None = None
+    """all, diversity, best, random or module:function. Unset: the method's own."""
+    vote: str | None = None
+    """critic, majority, average, state-risk, action-risk, weights or module:function."""
+    out: str | None = None
+    """A folder for a new run. Without it, the run is changed in place."""
+    env: str | None = None
+    """module:factory, needed when the run did not come from a registered id."""
+    overwrite: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Replace the run in that folder."""
+
+
+def run(arguments: Arguments) -> dict[str, Any]:
+    return surefoot.build_ensemble(**keywords(arguments)).summary
+
+
+def show(summary: dict[str, Any], console: Console) -> None:
+    if summary["members"]:
+        console.print(
+            f"Members: checkpoints {', '.join(map(str, summary['members']))} "
+            f"(selection: {summary['selection']}; vote: {summary['vote']})."
+        )
+    if summary["subsets_ranked"] or summary["subsets_validated"]:
+        console.print(
+            f"Subsets: {summary['subsets_ranked']:,} ranked by diversity, "
+            f"{summary['subsets_validated']:,} validated."
+        )
+    show_summary(summary, console)

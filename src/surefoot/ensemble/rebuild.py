@@ -1,0 +1,165 @@
+"""`surefoot.build_ensemble`: a new delivered policy for stored runs, whoever trained them."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from surefoot.core.ensemble_settings import EnsembleSettings, RebuildSettings
+from surefoot.core.errors import SurefootError
+from surefoot.core.options import parse
+from surefoot.core.protocols import FailureRule
+from surefoot.core.records import Transitions
+from surefoot.core.state_space import StateSpace
+from surefoot.ensemble.build import Reserve, deliver, race_reserve, reserve
+from surefoot.ensemble.own import own_functions
+from surefoot.ensemble.recipe import check_recipe
+from surefoot.envs.simulator import Simulator
+from surefoot.envs.task import EnvLike, Task, reopen_simulator
+from surefoot.runs.manifest import Manifest
+from surefoot.runs.merge import Relabel, merge, merged_manifest
+from surefoot.runs.run import Run, RunLike
+from surefoot.runs.writer import RunWriter
+
+# These describe the task more than the method, so the run's own values are the defaults.
+_INHERITED = ("seed", "compiled", "horizon", "critic_", "risk_gamma", "risk_tolerance")
+
+
+def build_ensemble(
+    runs: RunLike | Iterable[RunLike],
+    *,
+    method: str = "critic",
+    out: RunLike | None = None,
+    env: EnvLike | None = None,
+    failure: FailureRule | str | None = None,
+    state_space: StateSpace | str | None = None,
+    overwrite: bool = False,
+    **settings: Any,
+) -> Run:
+    """Build or rebuild the ensemble of one run, or of several together.
+
+    Steps that this takes are added to the ledger. With no simulator at hand it works from the log,
+    skips validation, the race and calibration, and says so in the summary.
+
+    Args:
+        runs: A run's folder, or several.
+        method: `"critic"`, `"paper"` for ENDURE as published, or `"none"`.
+        out: A folder for a new, self-contained run. Without it, the run is changed in place.
+            Several runs and `as_of` need it.
+        env: The environment, when the run did not come from a registered id.
+        failure: The failure rule, when the run's was a function. `"terminated"` or `"none"`
+            also label the log anew.
+        state_space: The state space, for wide starts in a simulator of your own.
+        overwrite: Replace the run in `out`.
+        **settings: Any field of `surefoot.core.ensemble_settings.RebuildSettings`, such as `as_of`,
+            `seed` or `ensemble_size`. `selection` and `vote` may also be functions of your own.
+    """
+    sources = [Run(path) for path in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
+    with ExitStack() as stack:
+        given = stack.enter_context(own_functions(settings))
+        _check_folders(sources, out, given.get("as_of"))
+        manifest = merged_manifest(sources, any_name=env is not None)
+        asked = _settings(manifest, method, given)
+        simulator, absent = _simulator(manifest, Task(env, failure, state_space), asked.compiled)  # type: ignore[arg-type]
+        if simulator:
+            stack.enter_context(closing(simulator))
+        rule = _failure_kind(manifest, simulator, failure)
+        relabel = _relabelling(sources, rule, out)
+        check_recipe(asked, manifest.spaces, rule != "none")
+        writer = stack.enter_context(
+            RunWriter(sources[0]) if out is None else RunWriter(out, manifest, overwrite)
+        )
+        if out is not None:
+            merge(writer, sources, asked.as_of, relabel)
+            if simulator and env is not None:
+                manifest.task, manifest.variant = simulator.record, list(simulator.variant)
+        writer.manifest.task = dataclasses.replace(writer.manifest.task, failure=rule)
+        steps, open_ended = _budget(writer.run, asked)
+        deliver(writer, asked, simulator, steps, asked.seed, open_ended, absent)
+        if writer.manifest.source != "surefoot":  # nothing else is left to do for it
+            writer.manifest.status = "complete"
+        writer.commit()
+        return Run(writer.path)
+
+
+def _check_folders(sources: Sequence[Run], out: RunLike | None, as_of: int | None) -> None:
+    folders = {run.path.resolve() for run in sources}
+    if not sources or len(folders) < len(sources):
+        raise SurefootError("Name at least one run, and each only once.")
+    if out is None and (len(sources) > 1 or as_of is not None):
+        raise SurefootError(
+            "An ensemble of several runs, or as of an earlier step, is a new run. "
+            "Name its folder as `out` (--out)."
+        )
+    if out is not None and Path(out).expanduser().resolve() in folders:
+        raise SurefootError(
+            f"{out} is a run that the ensemble is built from. Name another folder as `out`, "
+            "or leave `out` out to rebuild one run in place."
+        )
+
+
+def _settings(manifest: Manifest, method: str, given: Mapping[str, Any]) -> RebuildSettings:
+    if method not in ("critic", "paper", "none") or "ensemble" in given:
+        raise SurefootError("Choose the ensemble with `method`: critic, paper or none.")
+    names = [f.name for f in dataclasses.fields(RebuildSettings) if f.name.startswith(_INHERITED)]
+    inherited = {name: manifest.settings.get(name) for name in names}
+    asked = {name: value for name, value in given.items() if value is not None}
+    return parse(RebuildSettings, inherited | asked | {"ensemble": method})
+
+
+def _simulator(manifest: Manifest, given: Task, compiled: bool) -> tuple[Simulator | None, str]:
+    """The run's simulator, or why there is none. One that the user names must open."""
+    try:
+        return reopen_simulator(manifest.task, manifest.spaces, given, compiled), ""
+    except SurefootError as error:
+        if given.env is not None or given.state_space is not None:
+            raise
+        if given.failure not in (None, "terminated", "none") and not callable(given.failure):
+            raise
+        return None, str(error)
+
+
+def _failure_kind(manifest: Manifest, simulator: Simulator | None, given: Any) -> Any:
+    if simulator:
+        return simulator.record.failure
+    if given is None:
+        return manifest.task.failure
+    return given if given in ("terminated", "none") else "custom"
+
+
+def _relabelling(sources: Sequence[Run], rule: str, out: RunLike | None) -> Relabel | None:
+    """What brings the logs' failures under one rule, where any was labelled by another."""
+    others = [run for run in sources if run.manifest.task.failure != rule]
+    if not others:
+        return None
+    if rule not in ("terminated", "none") or (
+        rule == "none" and len(others) < len(sources)  # a rule is dropped only on request
+    ):
+        raise SurefootError(
+            f"The log of {others[0].path} was labelled by another failure rule, and lacks the "
+            "`info` that a function reads. Use failure='terminated', or train with the rule."
+        )
+
+    def relabel(rows: Transitions) -> Transitions:
+        return rows._replace(failed=rows.terminated & (rule == "terminated"))
+
+    pieces = others[0].pieces() if out is None else ()
+    if not all(np.array_equal(rows.failed, relabel(rows).failed) for rows in pieces):
+        raise SurefootError(
+            f"failure={rule!r} changes which logged steps count as failures, which makes a new "
+            "run. Name its folder as `out` (--out)."
+        )
+    return relabel
+
+
+def _budget(run: Run, settings: EnsembleSettings) -> tuple[Reserve, bool]:
+    """Shares of the steps that training took, and whether validation may take what it needs."""
+    trained = max(run.rows, run.ledger.get("training", 0))
+    steps = reserve(settings, trained, run.manifest.task.failure != "none")
+    if settings.validation_steps is None:
+        return steps._replace(validation=race_reserve(settings, trained)), True
+    return steps, False

@@ -1,0 +1,130 @@
+"""A new, self-contained run out of one or more stored ones."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from surefoot.core.errors import BadFile, SurefootError
+from surefoot.core.networks import Actor
+from surefoot.core.records import Origin, Transitions
+from surefoot.runs.manifest import Manifest
+from surefoot.runs.run import APART, Run
+from surefoot.runs.writer import RunWriter
+
+Relabel = Callable[[Transitions], Transitions]
+_AFTER_TRAINING = ("validation", "calibration", *APART)
+
+
+def sound_actors(run: Run, note: Callable[[str], None]) -> dict[int, Actor]:
+    """The checkpoints that are whole, finite and fit the run's spaces, by index."""
+    spaces, actors, reason = run.manifest.spaces, {}, "It holds none: train on with --resume."
+    outputs = spaces.action.categories or spaces.action_width
+    for index in range(len(run.manifest.checkpoints)):
+        try:
+            actor = run.actor(index)
+            with np.errstate(all="ignore"):
+                out = actor.net(actor.normaliser(np.ones((1, spaces.obs_size), np.float32)))
+            if out.shape != (1, outputs) or not np.isfinite(out).all():
+                raise BadFile("It gives no finite action for the run's spaces.")
+        except (ValueError, TypeError, LookupError, AttributeError) as error:
+            reason = str(error)
+            note(f"Checkpoint {index} of {run.path} is broken, and was left out. {reason}")
+        else:
+            actors[index] = actor
+    if not actors:
+        raise BadFile(f"{run.path} has no usable checkpoint. {reason}")
+    return actors
+
+
+def merged_manifest(runs: Sequence[Run], any_name: bool) -> Manifest:
+    """An empty manifest for runs of one task. `any_name` lets their environments' names differ."""
+    first = runs[0].manifest
+    for run in runs[1:]:
+        task, pair = run.manifest.task, f"{runs[0].path} and {run.path}"
+        if run.manifest.spaces != first.spaces:
+            raise SurefootError(f"{pair} have different spaces. Join runs of one task.")
+        if task.name != first.task.name and not any_name:
+            raise SurefootError(
+                f"{pair} were made on {first.task.name!r} and {task.name!r}. If their policies "
+                "serve one task, name its environment as `env`."
+            )
+    tasks = [run.manifest.task for run in runs]
+    return Manifest(
+        source=first.source,
+        task=replace(
+            first.task,
+            registered=all(task.registered for task in tasks),
+            episode_cap=max(task.episode_cap for task in tasks),
+        ),
+        variant=list(first.variant),
+        spaces=first.spaces,
+        settings=dict(first.settings),
+        status="complete",
+    )
+
+
+def merge(
+    writer: RunWriter, runs: Sequence[Run], as_of: int | None, relabel: Relabel | None = None
+) -> None:
+    """Copy the runs' checkpoints, logs and ledgers, as they stood at step `as_of` of each.
+
+    Every checkpoint keeps its own window. Rows that no copied checkpoint owns go last.
+    """
+    views = [run if as_of is None else run.until(as_of) for run in runs]
+    widths = {piece.state.shape[1] for view in views for piece in view.pieces(0, 1)}
+
+    def copy(view: Run, first: int, last: int) -> None:
+        for rows in _rows(view, first, last):
+            if len(widths) > 1:  # only some runs could read the simulator's state
+                rows = rows._replace(state=rows.state[:, :0])
+            writer.append(relabel(rows) if relabel else rows)
+            opened = np.isin(rows.origin, (Origin.OWN, Origin.CHOSEN)).sum()
+            writer.manifest.resets += 0 if as_of is None else int(opened)
+            _ = writer.run  # writes the rows, so that memory holds one piece
+
+    unowned, origins, offset = [], [], 0
+    for run, view in zip(runs, views, strict=True):
+        actors, entries = sound_actors(view, writer.note), view.manifest.checkpoints
+        held, start, edge = len(writer.manifest.checkpoints), 0, 0
+        for index, entry in enumerate(entries):
+            end = max(edge, min(entry.step, view.rows))
+            if index in actors:
+                offset += end - edge
+                writer.add_checkpoint(
+                    offset if widths else entry.step, actors[index], entry.metrics
+                )
+            else:
+                copy(view, start, edge)
+                unowned.append((view, edge, start := end))
+            edge = end
+        copy(view, start, edge)
+        unowned.append((view, edge, view.rows))
+        for purpose, steps in _ledger(run, as_of).items():
+            writer.count(purpose, steps)
+        writer.manifest.resets += run.manifest.resets if as_of is None else 0
+        indices = list(range(held, len(writer.manifest.checkpoints)))
+        origins.append({"run": str(run.path), "as_of": as_of, "checkpoints": indices})
+    for stretch in unowned:
+        copy(*stretch)
+    writer.manifest.results["built_from"] = origins
+
+
+def _rows(run: Run, first: int, last: int) -> Iterator[Transitions]:
+    """A stretch of the log, marked so that it does not seem to follow whatever it is put after."""
+    for index, rows in enumerate(run.pieces(first, last) if first < last else ()):
+        if index == 0 and rows.origin[0] == Origin.FOLLOWS:
+            rows = rows._replace(origin=rows.origin.copy())
+            rows.origin[0] = Origin.RESUMES
+        yield rows
+
+
+def _ledger(run: Run, as_of: int | None) -> dict[str, int]:
+    """The steps that the run had taken by then."""
+    if as_of is None:
+        return run.ledger
+    before = Counter({k: v for k, v in run.ledger.items() if k not in _AFTER_TRAINING})
+    last = max(run.rows, run.manifest.checkpoints[-1].step)
+    before["training"] -= max(last - as_of, 0)
+    return dict(+before)
