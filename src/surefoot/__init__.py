@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from surefoot.ensemble.rebuild import build_ensemble as build_ensemble
     from surefoot.envs.checker import check as check
     from surefoot.envs.task import Task as Task
+    from surefoot.experiments.sweeps import reproduce as reproduce
+    from surefoot.experiments.sweeps import sweep as sweep
     from surefoot.runs.run import Run as Run
     from surefoot.training.train import train as train
 
@@ -28,6 +30,8 @@ _HOMES = {
     "check": "envs.checker",
     "evaluate": "deploy.evaluate",
     "load": "deploy.policy",
+    "reproduce": "experiments.sweeps",
+    "sweep": "experiments.sweeps",
     "train": "training.train",
 }
 __all__ = sorted(_HOMES)

@@ -1,0 +1,86 @@
+"""`surefoot sweep`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import tyro
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+import surefoot
+from surefoot.cli.flags import Common, TaskFlags, flags, keywords
+from surefoot.core.settings import Settings
+
+_MEASURES = ("episodes", "threshold", "steps_to_threshold", "curve", "noise")
+_FAILURES_SHOWN = 20
+
+
+@dataclass(kw_only=True)
+class SweepFlags(Common):
+    """What `sweep` and `reproduce` share."""
+
+    envs: tuple[str, ...] | None = None
+    """Gymnasium ids or module:factory. Where a definition has environments, some of those."""
+    methods: tuple[str, ...] | None = None
+    """plain, default, paper, a start selector or KEY=VALUE,... Or some of a definition's."""
+    seeds: int | None = None
+    """How many seeds of each."""
+    first_seed: int | None = None
+    """The others follow it."""
+    workers: int | None = None
+    """Processes on this machine. By default, one for each core."""
+    scheduler: str | None = None
+    """The address of a Dask scheduler to run on."""
+    batch: int = 1
+    """Seeds of a compiled environment to train as one program."""
+    quick: tyro.conf.FlagCreatePairsOff[bool] = False
+    """The definition's small size, which only shows that it runs."""
+    existing: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Run nothing, and show the results so far."""
+
+
+@dataclass(kw_only=True)
+class Arguments(flags(Settings, without=("seed", "eval_episodes")), TaskFlags, SweepFlags):  # type: ignore[misc]
+    definition: tyro.conf.Positional[str | None] = None
+    """A TOML file. Flags override it."""
+    out: str = "runs/sweep"
+    """The folder for the results. Running again there does only what is missing."""
+    store: str | None = None
+    """The folder for the runs, which sweeps may share. By default, OUT/store."""
+    baseline: str | None = None
+    """The method that the others are compared with. By default, the first."""
+    episodes: int | None = None
+    """Fresh episodes that measure each policy. (default: 20)"""
+    threshold: float | None = None
+    """The mean return that counts as solved."""
+    steps_to_threshold: bool | None = None
+    """Find the first checkpoint that reaches the threshold."""
+    curve: int | None = None
+    """Points on the learning curves."""
+    noise: tuple[str, ...] | None = None
+    """KIND:LEVEL,LEVEL,... in spreads, or KIND alone to fix the levels from the baseline."""
+
+
+def run(arguments: Arguments) -> dict[str, Any]:
+    given = keywords(arguments)
+    measure = {name: given.pop(name) for name in _MEASURES if name in given}
+    return surefoot.sweep(**given, measure=measure, progress=True)
+
+
+def show(result: dict[str, Any], console: Console) -> None:
+    if not console.is_terminal:
+        console.width = 200  # a file has room for whole rows
+    console.print(f"{result['title']}\n", style="bold")
+    for given in result["tables"]:
+        table = Table(*given["columns"], title=given["title"], title_justify="left", box=box.SIMPLE)
+        for column in table.columns:
+            column.overflow = "fold"
+        for row in given["rows"]:
+            table.add_row(*row)
+        console.print(table)
+    for failure in result["failed"][:_FAILURES_SHOWN]:
+        console.print(f"Failed: {failure['name']}: {failure['error']}", soft_wrap=True)
+    if left := len(result["failed"]) + result["missing"]:
+        console.print(f"{left:,} trials have no result. Running the sweep again does those alone.")
+    console.print(f"The results are in {result['out']}", soft_wrap=True)

@@ -1,0 +1,138 @@
+"""From a definition to its trials, and from trials to jobs."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+from surefoot.core.ensemble_settings import EnsembleSettings
+from surefoot.core.errors import SurefootError, suggestion
+from surefoot.core.guard_settings import GuardSettings
+from surefoot.core.options import parse
+from surefoot.envs.task import Task, open_simulator
+from surefoot.experiments.definition import (
+    TRAIN_KEYS,
+    Layer,
+    merge,
+    parse_layout,
+    parse_rebuild,
+    parse_settings,
+    plain_settings,
+)
+from surefoot.experiments.measure_settings import MeasureSettings
+from surefoot.experiments.trials import Job, Training, Trial, digest
+from surefoot.training.presets import resolve_settings
+
+MAX_TRIALS = 100_000
+_ENSEMBLE_KEYS = {field.name for field in dataclasses.fields(EnsembleSettings)} - {"ensemble"}
+_VOTE_KEYS = _ENSEMBLE_KEYS - {field.name for field in dataclasses.fields(GuardSettings)}
+
+
+@dataclass(frozen=True)
+class Group:
+    """One environment's methods, each as its first trial and its number of seeds."""
+
+    methods: dict[str, tuple[Trial, int]]
+    baseline: str | None
+    time_baseline: str | None
+
+    def trials(self, method: str, count: int | None = None) -> list[Trial]:
+        """A method's trials, seed by seed."""
+        first, seeds = self.methods[method]
+        return [
+            replace(first, seed=s, trainings=tuple(replace(t, seed=s) for t in first.trainings))
+            for s in range(first.seed, first.seed + (count or seeds))
+        ]
+
+
+def plan(definition: Layer, overrides: Layer, quick: bool) -> dict[str, Group]:
+    """Every environment's group. `overrides` come after all the definition's layers."""
+    if not definition.get("envs") or not definition["methods"]:
+        raise SurefootError("A sweep needs `envs` and `methods`, such as --envs CartPole-v1.")
+    if len(definition["envs"]) * len(definition["methods"]) > MAX_TRIALS:
+        raise _too_many()
+    groups = {env: _group(definition, env, overrides, quick) for env in definition["envs"]}
+    if sum(seeds for group in groups.values() for _, seeds in group.methods.values()) > MAX_TRIALS:
+        raise _too_many()
+    return groups
+
+
+def jobs_for(trials: Iterable[Trial], batch: int) -> list[Job]:
+    """Jobs in the order of their seeds, so that a sweep that stops early is balanced."""
+    trials = sorted(trials, key=lambda trial: trial.seed)
+    joined = {run.recipe for t in trials if len(t.trainings) > 1 for run in t.trainings}
+    grouped: dict[Any, dict[str, Trial]] = defaultdict(dict)
+    for trial in trials:
+        run = trial.trainings[0]
+        turn = (run.seed - trials[0].seed) // (batch if run.compiled else 1)
+        key = ("joined", run.seed) if run.recipe in joined else (run.recipe, turn)
+        grouped[key][trial.record] = trial
+    return [Job(tuple(members.values())) for members in grouped.values()]
+
+
+def _group(definition: Layer, env: str, overrides: Layer, quick: bool) -> Group:
+    top = {key: value for key, value in definition.items() if key not in ("envs", "methods")}
+    own, methods = definition["envs"][env], definition["methods"]
+    layout = parse_layout(merge(top, own, overrides))
+    inherited = {*layout.skip, *own.get("methods", {})}
+    if "extends" not in definition:  # a study that it extends may know more methods
+        _check_methods(inherited, methods)
+    _check_methods(filter(None, (layout.baseline, layout.time_baseline)), methods)
+    layers = {}
+    for method, given in methods.items():
+        stack = [{"env": env}, top, own, given, own.get("methods", {}).get(method, {})]
+        smaller = [layer.get("quick", {}) for layer in stack if quick]
+        if method not in layout.skip:
+            layers[method] = merge(*stack, *smaller, overrides)
+    trainings = {method: _training(layer) for method, layer in layers.items()}
+    planned = {name: _first_trial(env, name, layer, trainings) for name, layer in layers.items()}
+    baseline = layout.baseline or next(iter(layers), None)
+    return Group(planned, baseline, layout.time_baseline or baseline)
+
+
+def _training(layer: Layer) -> Training:
+    """Resolve presets and defaults here, so that settings which agree name the same run."""
+    layout, asked = parse_layout(layer), parse_settings(layer)
+    task: Layer = {"env": layout.env, "failure": layout.failure, "state_space": layout.state_space}
+    unused = _VOTE_KEYS if asked.ensemble == "none" else set()
+    given = {"eval_episodes": 0} | {key: layer[key] for key in set(layer) & TRAIN_KEYS - unused}
+    simulator = open_simulator(Task(**task, episode_cap=asked.episode_cap), asked.compiled)
+    with closing(simulator):
+        resolved = dataclasses.asdict(resolve_settings(plain_settings(given), simulator))
+    resolved["starts"] = given.get("starts", resolved["starts"])  # a selector's own name
+    deciding = {k: resolved[k] for k in set(resolved) - unused - {"presets", "eval_episodes"}}
+    return Training(task, given, digest(task, deciding), bool(simulator.port), layout.first_seed)
+
+
+def _first_trial(
+    env: str, method: str, layer: Layer, trainings: Mapping[str, Training]
+) -> tuple[Trial, int]:
+    layout, measure = parse_layout(layer), parse(MeasureSettings, layer.get("measure", {}))
+    _check_methods(layout.runs_of, trainings)
+    runs = tuple(trainings[name] for name in layout.runs_of or (method,))
+    rebuild = None
+    if "rebuild" in layer:
+        rebuild = {key: layer[key] for key in set(layer) & _ENSEMBLE_KEYS} | layer["rebuild"]
+    elif len(runs) > 1:
+        raise SurefootError(f"{method} joins several runs, so it needs a `rebuild` table.")
+    searches = measure.steps_to_threshold or measure.policy == "first-solved" or measure.subsets
+    if searches and measure.threshold is None:
+        raise SurefootError(f"Measuring {method} on {env} this way needs `measure.threshold`.")
+    task, recipes = trainings[method].task, [run.recipe for run in runs]
+    key = digest(task, recipes, None if rebuild is None else parse_rebuild(rebuild))
+    return Trial(env, method, layout.first_seed, task, runs, rebuild, measure, key), layout.seeds
+
+
+def _check_methods(names: Iterable[str], known: Mapping[str, Any]) -> None:
+    for name in names:
+        if name not in known:
+            raise SurefootError(
+                f"The sweep has no method {name!r}.{suggestion(name, known)} "
+                f"Its methods are: {', '.join(known)}."
+            )
+
+
+def _too_many() -> SurefootError:
+    return SurefootError(f"One sweep holds at most {MAX_TRIALS:,} trials. Split it in several.")

@@ -1,0 +1,79 @@
+"""Gathering what exists of a sweep, and writing it as JSON and CSV."""
+
+import csv
+import io
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from surefoot.experiments.figures import figures
+from surefoot.experiments.noise_levels import pilot_trials, with_levels
+from surefoot.experiments.planning import Group
+from surefoot.experiments.store import Store
+from surefoot.experiments.summary import Row, Sample, noise_rows, summarise
+from surefoot.experiments.tables import tables
+from surefoot.runs.files import write_atomically
+
+FORMAT = 1
+_FORMULA_MARKS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+def gather(
+    title: str, groups: Mapping[str, Group], methods: Collection[str], store: Store
+) -> dict[str, Any]:
+    """The results of every stored trial of some methods."""
+    found: dict[str, list[Row]] = {key: [] for key in ("figures", "summary", "noise", "trials")}
+    failed, missing = [], 0
+    for env, group in groups.items():
+        for trial in pilot_trials(group):
+            if error := (store.read(trial.record) or {}).get("error"):
+                failed.append({"name": trial.name, "error": error})
+        group, samples = with_levels(group, store) or group, {}
+        for method in filter(methods.__contains__, group.methods):
+            trials, outcomes, errors = group.trials(method), {}, []
+            for trial in trials:
+                if (outcome := store.read(trial.record)) is None:
+                    missing += 1
+                    continue
+                found["trials"].append({"env": env, "method": method, "seed": trial.seed} | outcome)
+                if "error" in outcome:
+                    errors.append({"name": trial.name, "error": outcome["error"]})
+                else:
+                    outcomes[trial.seed] = outcome
+            failed += errors
+            measure = trials[0].measure
+            samples[method] = Sample(env, method, measure, len(trials), outcomes, len(errors))
+        baseline, timed = samples.get(group.baseline or ""), samples.get(group.time_baseline or "")
+        for sample in samples.values():
+            found["summary"].append(summarise(sample, baseline, timed))
+            found["noise"] += noise_rows(sample, baseline)
+        found["figures"] += figures(env, list(samples.values()))
+    head = {"format": FORMAT, "title": title, "ok": not failed, "missing": missing}
+    return head | {"tables": tables(found), "failed": failed} | found
+
+
+def write_results(results: Mapping[str, Any], folder: Path) -> None:
+    """`results.json`, and a CSV file for each kind of row."""
+    write_atomically(folder / "results.json", msgspec.json.format(msgspec.json.encode(results)))
+    for name, key in (("results", "summary"), ("trials", "trials"), ("noise", "noise")):
+        if results[key]:
+            write_atomically(folder / f"{name}.csv", _as_csv(results[key]))
+        else:
+            (folder / f"{name}.csv").unlink(missing_ok=True)
+
+
+def _as_csv(rows: Sequence[Row]) -> bytes:
+    flat = [{k: _cell(v) for k, v in row.items() if not isinstance(v, list | dict)} for row in rows]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(key for row in flat for key in row)))
+    writer.writeheader()
+    writer.writerows(flat)
+    return text.getvalue().encode()
+
+
+def _cell(value: Any) -> Any:
+    """A spreadsheet would run text that begins like a formula."""
+    risky = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_MARKS)
+    return f"'{value}" if risky else value

@@ -1,0 +1,118 @@
+"""A sweep's rows of numbers as tables for people."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from surefoot.experiments.summary import Row
+
+Column = Callable[[Row], str | None]
+Table = dict[str, Any]
+
+
+def _number(value: float) -> str:
+    if math.isinf(value):
+        return "never"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _figure(key: str, shown: Callable[[Any], str] = _number) -> Column:
+    """A row's value, with its interval if it has one."""
+
+    def cell(row: Row) -> str | None:
+        if row.get(key) is None:
+            return None
+        low, high = row.get(f"{key}_low"), row.get(f"{key}_high")
+        return shown(row[key]) + ("" if low is None else f" ({shown(low)} to {shown(high)})")
+
+    return cell
+
+
+def _count(key: str) -> Column:
+    """Failed seeds are among those that tried."""
+
+    def cell(row: Row) -> str | None:
+        tried = row["finished"] + row["failed"]
+        return f"{row[key]}/{tried}" if tried and row.get(key) is not None else None
+
+    return cell
+
+
+def _seeds(row: Row) -> str:
+    some = "" if row["finished"] == row["planned"] else f" of {row['planned']}"
+    return f"{row['finished']}{some}" + (f", {row['failed']} failed" if row["failed"] else "")
+
+
+def _times(value: float) -> str:
+    return "baseline never arrives" if math.isinf(value) else f"{value:.2f}×"
+
+
+def _percent(value: float) -> str:
+    return f"{100 * value:.3g}%"
+
+
+_TABLES: dict[str, dict[str, dict[str, Column]]] = {
+    "summary": {
+        "return and steps": {
+            "Seeds": _seeds,
+            "Solved": _count("solved"),
+            "IQM return (95%)": _figure("iqm"),
+            "Median": _figure("median"),
+            "Failures": _figure("failure_rate", _percent),
+            "Steps": _figure("steps"),
+            "Extra steps": _figure("extra_steps"),
+        },
+        "against {baseline}": {
+            "Paired difference (95%)": _figure("difference"),
+            "Verdict": _figure("verdict", str),
+            "P(improvement) (95%)": _figure("improvement", "{:.2f}".format),
+            "Failure ratio": _figure("failure_ratio", _times),
+        },
+        "time taken": {
+            "Reached {threshold:g}": _count("reached"),
+            "Median steps to it (95%)": _figure("steps_to_threshold"),
+            "Sooner than {baseline}": _figure("sooner", _times),
+            "Seconds": _figure("seconds"),
+            "Over {time_baseline}": _figure("time_ratio", _times),
+        },
+        "guardrails, mean (least to most) over seeds": {},
+        "validated subsets and failing cells, mean over seeds": {
+            "Subsets": _figure("subsets"),
+            "Solved subsets": _figure("solved_subsets"),
+            "Diversity and return: rank correlation": _figure("correlation"),
+            "Failing cells": _figure("failing_cells"),
+        },
+    },
+    "noise": {
+        "return lost to noise": {
+            "Noise": _figure("kind", str),
+            "Top level": _figure("top_level"),
+            "Without noise": _figure("clean"),
+            "Mean loss (95%)": _figure("loss"),
+            "Loss over the baseline's": _figure("loss_ratio", _times),
+        },
+    },
+}
+
+
+def tables(rows: Mapping[str, Sequence[Row]]) -> list[Table]:
+    """For each environment, every table that has something to show."""
+    envs = dict.fromkeys(row["env"] for row in rows["summary"])
+    made = (
+        _table(f"{env}: ", title, columns, [row for row in rows[source] if row["env"] == env])
+        for env in envs
+        for source, layouts in _TABLES.items()
+        for title, columns in layouts.items()
+    )
+    return [table for table in made if table["rows"]]
+
+
+def _table(prefix: str, title: str, columns: Mapping[str, Column], rows: Iterable[Row]) -> Table:
+    rows = [row for row in rows if any(cell(row) for cell in columns.values())]
+    used = {name: cell for name, cell in columns.items() if any(map(cell, rows))}
+    facts = {key: value for row in rows for key, value in row.items() if value is not None}
+    return {
+        "title": prefix + title.format_map(facts) if rows else "",
+        "columns": ["Method", *(name.format_map(facts) for name in used)],
+        "rows": [[row["method"], *(cell(row) for cell in used.values())] for row in rows],
+    }
