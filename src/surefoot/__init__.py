@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from surefoot.envs.task import Task as Task
     from surefoot.experiments.sweeps import reproduce as reproduce
     from surefoot.experiments.sweeps import sweep as sweep
+    from surefoot.report.writing import write_report as write_report
     from surefoot.runs.run import Run as Run
     from surefoot.training.train import train as train
 
@@ -33,6 +34,7 @@ _HOMES = {
     "reproduce": "experiments.sweeps",
     "sweep": "experiments.sweeps",
     "train": "training.train",
+    "write_report": "report.writing",
 }
 __all__ = sorted(_HOMES)
 

@@ -1,0 +1,48 @@
+"""Sections as one HTML page with no scripts and no outside files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+import jinja2
+
+from surefoot.report import charts, colours, grids, wording
+from surefoot.report.schema import Failed, Figure, Table
+from surefoot.runs.files import write_atomically
+
+
+@dataclass(kw_only=True)
+class Section:
+    """All that the page says about one run or one sweep."""
+
+    title: str
+    subtitle: str = ""
+    headline: str = ""
+    verdict: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    failed: list[Failed] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+    figures: list[Figure] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)  # why some figures are not shown
+    details: list[Table] = field(default_factory=list)  # folded away
+
+
+def write_page(sections: Sequence[Section], out: Path) -> None:
+    """Replace `out` with the page."""
+    # A path may hold bytes that are no text.
+    write_atomically(out, _template().render(sections=sections).encode(errors="replace"))
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("surefoot.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(draw=charts.draw, lay_out=grids.lay_out, gradient=colours.GRADIENT)
+    environment.filters["cell"] = wording.cell
+    return environment.get_template("page.html")

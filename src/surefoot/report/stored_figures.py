@@ -1,0 +1,167 @@
+"""Figures from what a run stores. None of them steps a simulator or compiles anything.
+
+Each function yields its figures, or raises a `SurefootError` that says why it has none.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from surefoot.core.arrays import Array
+from surefoot.core.errors import SurefootError
+from surefoot.core.records import Origin, Transitions, join
+from surefoot.ensemble.delivery import stored_policy
+from surefoot.ensemble.diversity import diversity_matrix
+from surefoot.report.maps import Axes, Plane
+from surefoot.report.schema import Figure, Series
+from surefoot.report.verdict import evaluation_names
+from surefoot.runs.run import Run
+
+_SEGMENTS = 4  # of the log, so that a long run's report costs no more than a short one's
+_DOTS = 500
+
+
+class Source:
+    """A run, with a bounded part of its log."""
+
+    def __init__(self, run: Run, axes: Axes = None) -> None:
+        self.run, self.axes = run, axes
+        self.whole = len(run.manifest.log) <= _SEGMENTS
+        self.caveat = (
+            "" if self.whole else f" Drawn from {_SEGMENTS} evenly spaced parts of the log."
+        )
+
+    @cached_property
+    def log(self) -> Transitions:
+        """Evenly spaced segments, none of which seems to continue the one before it."""
+        segments = self.run.manifest.log
+        if not self.run.rows:
+            raise SurefootError("The run holds no transition log.")
+        pieces = [self.run.read_segment(segments[i]) for i in evenly(len(segments), _SEGMENTS)]
+        log = join(pieces)
+        if not self.whole:
+            seams = np.cumsum([len(piece.obs) for piece in pieces[:-1]])
+            log.origin[seams[log.origin[seams] == Origin.FOLLOWS]] = Origin.RESUMES
+        return log
+
+    @property
+    def places(self) -> tuple[Array, str]:
+        """Where each logged step was taken: its state if that could be read, and what it is."""
+        return (self.log.state, "state") if self.log.state.size else (self.log.obs, "observation")
+
+
+def evenly(total: int, most: int) -> Array:
+    """At most so many indices below `total`, evenly spaced, ending with the last."""
+    return np.linspace(total - 1, 0, min(total, most)).round().astype(int)[::-1]
+
+
+def measured(name: str, x: Sequence[Any], summaries: Sequence[Mapping[str, Any]]) -> Series:
+    """Mean returns with their intervals."""
+    low, high = zip(*(s["return_interval"] or (None, None) for s in summaries), strict=True)
+    return Series(name, list(x), [s["mean_return"] for s in summaries], list(low), list(high))
+
+
+def training_curves(source: Source) -> Iterator[Figure]:
+    """How training episodes went, between one checkpoint and the next."""
+    checkpoints = source.run.manifest.checkpoints
+    note = (
+        "These episodes explore, and some start from chosen states. They are no test of the policy."
+    )
+    for metric, title, label in (
+        ("episode_return", "Return in training", "mean return"),
+        ("failure_rate", "Failures in training", "share of episodes"),
+    ):
+        known = [entry for entry in checkpoints if entry.metrics.get(metric) is not None]
+        if known:
+            series = Series("", [e.step for e in known], [e.metrics[metric] for e in known])
+            yield Figure(title, "lines", "training step", label, [series], note=note)
+
+
+def episode_starts(source: Source) -> Iterator[Figure]:
+    """Own and chosen starts, the latter shaded by the score that they had when chosen."""
+    log, (places, noun) = source.log, source.places
+    own, chosen = (np.flatnonzero(log.origin == kind) for kind in (Origin.OWN, Origin.CHOSEN))
+    own, chosen = own[evenly(len(own), _DOTS)], chosen[evenly(len(chosen), _DOTS)]
+    if not len(rows := np.concatenate([chosen, own])):
+        raise SurefootError("No episode starts in the part of the log that was read.")
+    scored = chosen[log.score[chosen] > 0]
+    scores = np.log10(log.score[scored])
+    telling = (scored, scores) if len(scored) else (rows, np.zeros(len(rows)))
+    plane = Plane.choose(places[telling[0]], telling[1], source.axes, noun)
+    series = [
+        plane.series("chosen", places[np.setdiff1d(chosen, scored)]),
+        plane.series("own resets", places[own]),
+        plane.series("scored", places[scored], scores),
+    ]
+    note = "Shaded starts were chosen by score, as it stood at the time." * bool(len(scored))
+    yield Figure(
+        "Where episodes started",
+        "scatter",
+        *plane.labels,
+        series,
+        shade_label="log₁₀ score",
+        note=note + source.caveat,
+    )
+
+
+def who_acts(source: Source) -> Iterator[Figure]:
+    """The member that the vote picks in logged states."""
+    if source.run.manifest.policy is None:
+        return
+    ensemble, (places, noun) = stored_policy(source.run, "ensemble"), source.places
+    rows = evenly(len(places), _DOTS)
+    acting = np.array([*ensemble.checkpoints, -1])[ensemble(source.log.obs[rows]).member]
+    if (acting < 0).any():
+        raise SurefootError("The ensemble blends its members, so no single one acts.")
+    plane = Plane.choose(places[rows], acting, source.axes, noun)
+    members, counts = np.unique(acting, return_counts=True)
+    note = (
+        f"In {len(rows):,} logged states, {len(members)} of {len(ensemble.checkpoints)} members "
+        f"act. Checkpoint {members[counts.argmax()]} acts most, in {counts.max() / len(rows):.0%}."
+    )
+    yield Figure(
+        "Which member acts where",
+        "scatter",
+        *plane.labels,
+        [plane.series("member", places[rows], acting)],
+        shade_label="checkpoint",
+        note=note + source.caveat,
+    )
+
+
+def diversity(source: Source) -> Iterator[Figure]:
+    """How different the states of each pair of checkpoints are. It reads the whole log."""
+    if len(source.run.manifest.checkpoints) > 1 and len(source.log.obs):
+        yield Figure(
+            "Diversity of checkpoints",
+            "grid",
+            "checkpoint",
+            "checkpoint",
+            cells=diversity_matrix(source.run).tolist(),
+            shade_label="diversity",
+            note="Darker pairs visited more different states in training.",
+        )
+
+
+def noise_curves(source: Source) -> Iterator[Figure]:
+    """Return against noise level, one figure for each kind. The latest result at a level stands."""
+    found: dict[tuple[str, str], dict[str, dict[float, Any]]] = defaultdict(dict)
+    for entry in source.run.manifest.results.get("evaluations", []):
+        name = ", ".join(evaluation_names(source.run, entry))
+        for row in entry["noise"]:
+            found[row["kind"], entry["noise_units"]].setdefault(name, {})[row["level"]] = row
+    if not found:
+        raise SurefootError(
+            "None has been measured. Run: surefoot evaluate RUN --noise gaussian:0,0.05,0.1"
+        )
+    for (kind, units), curves in found.items():
+        series = [
+            measured(name, sorted(rows), [rows[level] for level in sorted(rows)])
+            for name, rows in curves.items()
+        ]
+        level = "noise level" + ", in each coordinate's spread" * (units == "spread")
+        note = "Bands are 95% intervals."
+        yield Figure(f"Return under {kind} noise", "lines", level, "mean return", series, note=note)

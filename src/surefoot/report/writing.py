@@ -1,0 +1,180 @@
+"""`surefoot.write_report`, and the files that `train` leaves in a run."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Any
+
+from surefoot.core.errors import BadFile, SurefootError
+from surefoot.core.options import parse
+from surefoot.core.protocols import FailureRule
+from surefoot.core.report_settings import ReportSettings
+from surefoot.core.state_space import StateSpace
+from surefoot.envs.simulator import Simulator
+from surefoot.envs.task import EnvLike, Task, reopen_simulator
+from surefoot.report import metrics, risk_figures, stored_figures
+from surefoot.report.fresh_figures import FreshEpisodes
+from surefoot.report.page import Section, write_page
+from surefoot.report.schema import RESULTS, Figure, read_results
+from surefoot.report.score_map import starts_over_scores
+from surefoot.report.stored_figures import Source
+from surefoot.report.verdict import overview, run_section
+from surefoot.runs.run import Run, RunLike
+from surefoot.runs.writer import RunWriter
+
+Maker = Callable[[Source], Iterator[Figure]]
+
+
+def write_report(
+    paths: RunLike | Iterable[RunLike],
+    out: RunLike = "report.html",
+    *,
+    env: EnvLike | None = None,
+    failure: FailureRule | str | None = None,
+    state_space: StateSpace | str | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Write one self-contained page about runs or sweeps.
+
+    Where a run's simulator is at hand, some figures come from fresh episodes. Those choose
+    nothing, and enter the run's ledger as evaluation.
+
+    Args:
+        paths: The folder of a run or a sweep, or several.
+        out: The page's file.
+        env: The environment, when the runs did not come from a registered id.
+        failure: The failure rule, when the runs' was a function.
+        state_space: The state space, for wide starts in a simulator of your own.
+        **settings: Any field of `surefoot.core.report_settings.ReportSettings`, such as `steps`.
+
+    Returns:
+        The page's path as `"out"`, the `"steps"` taken, and for each of `"sections"` its
+        `"title"`, the titles of its `"figures"`, and why others are `"missing"`.
+    """
+    asked, page = parse(ReportSettings, settings), Path(out).expanduser()
+    if page.suffix.lower() not in (".html", ".htm") or page.is_dir():
+        raise SurefootError(f"{page} is no name for a page. Give `out` a file that ends in .html.")
+    listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    if not listed:
+        raise SurefootError("Name at least one run or sweep.")
+    opened = [_open(Path(path).expanduser()) for path in listed]
+    runs = [item for item in opened if isinstance(item, Run)]
+    for run in runs if asked.tensorboard else ():
+        metrics.write_events(run)
+        metrics.write_csv(run)
+    task = Task(env, failure, state_space)  # type: ignore[arg-type]
+    sections, steps = [], 0
+    for item in opened:
+        section, taken = _full_section(item, task, asked) if isinstance(item, Run) else (item, 0)
+        sections.append(section)
+        steps += taken
+    write_page([overview(runs), *sections] if len(runs) > 1 else sections, page)
+    contents = [
+        {"title": s.title, "figures": [figure.title for figure in s.figures], "missing": s.missing}
+        for s in sections
+    ]
+    return {"out": str(page), "steps": steps, "sections": contents}
+
+
+def leave_report(run: Run, tensorboard: bool = False) -> None:
+    """Write `report.html` and `metrics.csv` in a run, from a bounded part of what it stores."""
+    source = Source(run)
+    makers = _makers(run)
+    if not source.whole:
+        del makers["Diversity"]
+    section = run_section(run)
+    section.figures, section.missing = _figures(source, makers)
+    section.missing.append(
+        "For learning curves on fresh episodes, maps of scores and failing starts, and a long "
+        "run's diversity, run: surefoot report RUN"
+    )
+    write_page([section], run.path / "report.html")
+    metrics.write_csv(run)
+    if tensorboard:
+        metrics.write_events(run)
+
+
+def _open(folder: Path) -> Run | Section:
+    """A run, or a sweep's finished section."""
+    if (folder / RESULTS).is_file():
+        results = read_results(folder)
+        contents: dict[str, Any] = {n: getattr(results, n) for n in ("tables", "figures", "failed")}
+        return Section(title=results.title, subtitle=str(folder), **contents)
+    run = Run(folder)
+    try:
+        run_section(run)
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise BadFile(
+            f"The results in {folder} have the wrong form ({error!r}). Restore the run from a copy."
+        ) from error
+    return run
+
+
+def _makers(run: Run, fresh: FreshEpisodes | None = None) -> dict[str, Maker]:
+    """What makes each figure, in the page's order."""
+    can_fail = run.manifest.task.failure != "none"
+    makers: dict[str, Any] = {
+        "Learning curves": fresh and fresh.learning_curves,
+        "Training curves": stored_figures.training_curves,
+        "Starts": stored_figures.episode_starts,
+        "Who acts where": stored_figures.who_acts,
+        "Diversity": stored_figures.diversity,
+        "Failing starts": can_fail and fresh and fresh.failure_map,
+        "A failing episode": can_fail
+        and (fresh.failing_episode if fresh else risk_figures.logged_failure),
+        "Calibration": can_fail and risk_figures.calibration,
+        "Sensor noise": stored_figures.noise_curves,
+    }
+    return {name: maker for name, maker in makers.items() if maker}
+
+
+def _figures(source: Source, makers: dict[str, Maker]) -> tuple[list[Figure], list[str]]:
+    """The figures that can be made, and why the others cannot."""
+    figures: list[Figure] = []
+    absent: dict[str, list[str]] = {}
+    for name, maker in makers.items():
+        try:
+            figures += maker(source)
+        except SurefootError as error:
+            absent.setdefault(str(error), []).append(name)
+    return figures, [f"{', '.join(names)}. {reason}" for reason, names in absent.items()]
+
+
+def _full_section(run: Run, task: Task, settings: ReportSettings) -> tuple[Section, int]:
+    """A run's section with every figure that the settings allow, and the steps that it took."""
+    source = Source(run, settings.axes)
+    with ExitStack() as stack:
+        simulator, absent = _simulator(run, task) if settings.steps else (None, "--steps is 0.")
+        fresh = simulator and FreshEpisodes(
+            source, stack.enter_context(closing(simulator)), settings
+        )
+        makers = _makers(run, fresh)
+        makers["Starts"] = lambda _: starts_over_scores(source, simulator and simulator.state_space)
+        figures, missing = _figures(source, makers)
+    if fresh is None:
+        missing.append(f"Figures from fresh episodes. {absent}")
+    elif fresh.steps:
+        # A run that is read-only, or still in training, is reported all the same.
+        with suppress(SurefootError, OSError), RunWriter(run) as writer:
+            if writer.manifest.status != "training":
+                writer.count("evaluation", fresh.steps, fresh.resets)
+                writer.commit()
+                run = writer.run
+    section = run_section(run)
+    section.figures, section.missing = figures, missing
+    if fresh:
+        section.notes.append(
+            f"This page's figures took {fresh.steps:,} steps, which chose nothing."
+        )
+    return section, fresh.steps if fresh else 0
+
+
+def _simulator(run: Run, task: Task) -> tuple[Simulator | None, str]:
+    """The run's simulator, or why there is none. One that the user declares must open."""
+    try:
+        return reopen_simulator(run.manifest.task, run.manifest.spaces, task), ""
+    except SurefootError as error:
+        if task != Task(None):  # type: ignore[arg-type]
+            raise
+        return None, str(error)
