@@ -29,7 +29,7 @@ class LearnerSettings:
     train_freq: Count = option(1, "Environment steps between rounds of updates.")
     gradient_steps: Annotated[int, Meta(ge=1, le=10_000)] = option(1, "Updates per round.")
     tau: Share = option(0.005, "How far a target network moves when it is updated.")
-    target_update_interval: Count = option(200, "DQN: environment steps between target updates.")
+    target_update_interval: Count = option(1, "DQN: environment steps between target updates.")
     exploration_fraction: Share = option(0.5, "DQN: share of training over which epsilon falls.")
     exploration_initial_eps: Share = option(1.0, "DQN: the first chance of a random action.")
     exploration_final_eps: Share = option(0.05, "DQN: the final chance of a random action.")

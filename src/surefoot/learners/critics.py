@@ -15,6 +15,8 @@ from surefoot.learners.descent import descend, fresh_moments
 
 
 class Critics(NamedTuple):
+    """The critics and their targets."""
+
     nets: tuple[MLP, ...]
     targets: tuple[MLP, ...]
     moments: Any

@@ -15,7 +15,22 @@ from surefoot.core.settings import LearnerSettings
 from surefoot.learners.descent import descend, fresh_moments
 
 
+_COMMON_GAIN = 20.0
+_HUBER_DELTA = 30.0  # in typical rewards: a failure's error must count in full
+
+
+def q_values(out: Array) -> Array:
+    """A network's outputs as Q-values, with what all actions share amplified.
+
+    Values are large and the gaps between actions small. With the gain, small weights reach those
+    values, and fitting them hardly disturbs the gaps. The order of the actions is unchanged.
+    """
+    return out + (_COMMON_GAIN - 1) * out.mean(axis=-1, keepdims=True)
+
+
 class DQNState(NamedTuple):
+    """The Q-network and its target."""
+
     net: MLP
     target: MLP
     moments: Any
@@ -46,11 +61,12 @@ class DQN:
 
     def update(self, state: DQNState, batch: Batch, noise: Array) -> tuple[DQNState, Array]:
         settings = self.settings
-        goal = batch.reward + batch.discount * state.target(batch.next_x).max(axis=-1)
+        goal = batch.reward + batch.discount * q_values(state.target(batch.next_x)).max(axis=-1)
         taken = batch.action == jnp.arange(self.actions)
 
         def loss_of(net: MLP) -> Array:
-            return optax.huber_loss(jnp.sum(net(batch.x) * taken, axis=-1), goal).mean()
+            value = jnp.sum(q_values(net(batch.x)) * taken, axis=-1)
+            return optax.huber_loss(value, goal, delta=_HUBER_DELTA).mean()
 
         loss, gradient = jax.value_and_grad(loss_of)(state.net)
         net, moments = descend(self._optimiser, state.net, state.moments, gradient)
@@ -61,7 +77,9 @@ class DQN:
         return DQNState(net, target, moments, updates), loss
 
     def agent(self, state: DQNState, normaliser: Normaliser) -> Agent:
-        return Agent(normaliser, state.net, (), "q")
+        net = state.net  # `q_values` is linear, so it folds into the last layer
+        weights, biases = ((*x[:-1], q_values(x[-1])) for x in (net.weights, net.biases))
+        return Agent(normaliser, MLP(weights, biases, layer_norm=net.layer_norm), (), "q")
 
     def actor(self, net: MLP, normaliser: Normaliser) -> Actor:
         return Actor(normaliser, net, "argmax")

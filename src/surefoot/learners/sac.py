@@ -25,6 +25,8 @@ from surefoot.learners.descent import descend, fresh_moments
 
 
 class SACState(NamedTuple):
+    """The actor, the entropy's weight and the critics."""
+
     net: MLP
     log_weight: Array  # of the entropy
     moments: Any

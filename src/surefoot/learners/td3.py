@@ -17,6 +17,8 @@ from surefoot.learners.descent import descend, fresh_moments
 
 
 class TD3State(NamedTuple):
+    """The actor, its target and the critics."""
+
     net: MLP
     target: MLP
     moments: Any

@@ -31,7 +31,7 @@ def posterior(known: Array, scores: Array, asked: Array, scale: Array) -> tuple[
 
 
 def pick(mean: Array, variance: Array, valid: Array, threshold: float) -> int:
-    """Algorithm 2's rule: the highest variance if it passes the threshold, else the highest mean."""
+    """Algorithm 2: the highest variance if it passes the threshold, else the highest mean."""
     merit = variance if np.max(variance, where=valid, initial=0) > threshold else mean
     return int(np.argmax(np.where(valid, merit, -np.inf)))
 

@@ -11,7 +11,7 @@ from surefoot.core.settings import Settings
 from surefoot.envs.simulator import Simulator
 
 _BY_ALGO: dict[str, dict[str, Any]] = {
-    "dqn": {"batch_size": 32, "tau": 1.0},
+    "dqn": {"batch_size": 64, "tau": 0.03, "n_steps": 3, "layer_norm": True},
     "ddpg": {"n_critics": 1, "policy_delay": 1, "target_policy_noise": 0.0},  # Lillicrap et al.
     "td3": {},
     "sac": {},
@@ -33,5 +33,7 @@ def resolve_settings(given: Mapping[str, Any], simulator: Simulator) -> Settings
     if preset.get("algo", algo) != algo:
         preset = {}  # it was tuned for another learner
     by_budget = {"learning_starts": min(asked.steps // 20, 1000)}
+    if "target_update_interval" in given and algo == "dqn":
+        given = {"tau": 1.0} | given  # as in SB3, such an interval means a full copy
     cap = {"algo": algo, "episode_cap": simulator.record.episode_cap}
     return parse(Settings, by_budget | _BY_ALGO[algo] | preset | given | cap)
