@@ -79,6 +79,7 @@ class Settings(EnsembleSettings, StartSettings, LearnerSettings):
     eval_episodes: Natural = option(20, "Fresh episodes for the closing summary; 0 skips them.")
     compiled: bool = option(True, "Let a compiled port stand in for an environment that has one.")
     presets: bool = option(True, "Use the learner settings tuned for a known environment.")
+    tensorboard: bool = option(False, "Leave the training metrics as TensorBoard events too.")
 
 
 @dataclass(frozen=True, kw_only=True)

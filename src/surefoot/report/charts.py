@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
@@ -94,7 +95,7 @@ def draw(figure: Figure) -> Chart | None:
     legend = [
         (series.name, series_colour(index))
         for index, series in enumerate(figure.series)
-        if series.name and series.shade is None
+        if series.name and series.x and series.shade is None
     ]
     return Chart(Markup(tostring(canvas.svg, "unicode")), legend, ramp)
 
@@ -120,7 +121,8 @@ def _scale(values: Sequence[float]) -> _Linear:
     low, high = min(values), max(values)
     if high - low <= 1e-5 * abs(high):
         return _Linear(*sorted((0.0, 1.1 * high or 1.0)))
-    return _Linear(low, high)
+    # As a binary number 0.2 lies just past the tick at 0.2, and would earn another.
+    return _Linear(Decimal(f"{low:.7g}"), Decimal(f"{high:.7g}"))
 
 
 def _tick(value: Any, *_: int) -> str:

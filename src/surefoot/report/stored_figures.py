@@ -17,7 +17,7 @@ from surefoot.ensemble.delivery import stored_policy
 from surefoot.ensemble.diversity import diversity_matrix
 from surefoot.report.maps import Axes, Plane
 from surefoot.report.schema import Figure, Series
-from surefoot.report.verdict import evaluation_names
+from surefoot.report.verdict import evaluation_names, evaluations
 from surefoot.runs.run import Run
 
 _SEGMENTS = 4  # of the log, so that a long run's report costs no more than a short one's
@@ -149,7 +149,7 @@ def diversity(source: Source) -> Iterator[Figure]:
 def noise_curves(source: Source) -> Iterator[Figure]:
     """Return against noise level, one figure for each kind. The latest result at a level stands."""
     found: dict[tuple[str, str], dict[str, dict[float, Any]]] = defaultdict(dict)
-    for entry in source.run.manifest.results.get("evaluations", []):
+    for entry in evaluations(source.run):
         name = ", ".join(evaluation_names(source.run, entry))
         for row in entry["noise"]:
             found[row["kind"], entry["noise_units"]].setdefault(name, {})[row["level"]] = row

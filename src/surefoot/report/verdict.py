@@ -1,8 +1,10 @@
 """What a run delivered, how it compares, how sure that is, and where the steps went."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
+from surefoot.core.settings import EvaluateSettings
 from surefoot.report.page import Section
 from surefoot.report.schema import Cell, Table
 from surefoot.report.wording import estimate, number
@@ -21,7 +23,7 @@ def run_section(run: Run) -> Section:
         title=summary["env"],
         subtitle=" · ".join(filter(None, facts)),
         headline=_headline(run),
-        verdict=[*_choice(summary), *_comparison(summary["evaluation"]), _spending(run)],
+        verdict=[*_comparison(summary["evaluation"]), *_choice(summary), _spending(run)],
         notes=summary["notes"],
         tables=[table for table in tables if table.rows],
         details=[Table("Settings", ["Name", "Value"], [[k, str(v)] for k, v in settings.items()])],
@@ -118,12 +120,18 @@ def _fresh_episodes(run: Run) -> Table:
         )
         for key, name in names.items():
             rows.append([name, "own resets", closing[key]["episodes"], *_measures(closing[key])])
-    for entry in results.get("evaluations", []):
+    for entry in evaluations(run):
         if not entry["noise"]:
             name, starts = evaluation_names(run, entry)
             rows.append([name, starts, entry["episodes"], *_measures(entry)])
     note = "Episodes ran in the compiled port." if closing and closing["compiled"] else ""
     return Table("Fresh episodes", ["Policy", "Starts", "Episodes", *_MEASURES], rows, note)
+
+
+def evaluations(run: Run) -> list[dict[str, Any]]:
+    """The results of `evaluate` that the run holds. Settings that they omit were the defaults."""
+    defaults = asdict(EvaluateSettings())
+    return [defaults | entry for entry in run.manifest.results.get("evaluations", [])]
 
 
 def evaluation_names(run: Run, entry: Mapping[str, Any]) -> tuple[str, str]:

@@ -21,6 +21,7 @@ from surefoot.envs.quick_check import quick_check
 from surefoot.envs.simulator import Simulator
 from surefoot.envs.task import EnvLike, Task, open_simulator
 from surefoot.learners.choose import make_learner
+from surefoot.report.writing import leave_report
 from surefoot.runs.manifest import NAME
 from surefoot.runs.run import Run, RunLike
 from surefoot.runs.writer import RunWriter, check_free, unused_folder
@@ -158,4 +159,5 @@ def _finish(
         tell("Fresh episodes", settings.eval_episodes, settings.eval_episodes)
     writer.manifest.status = "complete"
     writer.commit()
+    leave_report(writer.run, settings.tensorboard)
     return writer.run
