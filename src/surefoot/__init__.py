@@ -7,9 +7,11 @@ if TYPE_CHECKING:
     from surefoot.core.errors import SurefootError as SurefootError
     from surefoot.core.state_space import StateSpace as StateSpace
     from surefoot.deploy.evaluate import evaluate as evaluate
+    from surefoot.deploy.export import export as export
     from surefoot.deploy.policy import Decision as Decision
     from surefoot.deploy.policy import Policy as Policy
     from surefoot.deploy.policy import load as load
+    from surefoot.deploy.quality import risk_quality as risk_quality
     from surefoot.ensemble.rebuild import build_ensemble as build_ensemble
     from surefoot.envs.checker import check as check
     from surefoot.envs.task import Task as Task
@@ -30,7 +32,9 @@ _HOMES = {
     "build_ensemble": "ensemble.rebuild",
     "check": "envs.checker",
     "evaluate": "deploy.evaluate",
+    "export": "deploy.export",
     "load": "deploy.policy",
+    "risk_quality": "deploy.quality",
     "reproduce": "experiments.sweeps",
     "sweep": "experiments.sweeps",
     "train": "training.train",
@@ -42,7 +46,7 @@ __all__ = sorted(_HOMES)
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(importlib.import_module(f"surefoot.{_HOMES[name]}"), name)
-    if name in ("ensemble", "envs", "report", "sb3", "starts"):
+    if name in ("deploy", "ensemble", "envs", "report", "sb3", "starts"):
         return importlib.import_module(f"surefoot.{name}")
     raise AttributeError(f"module 'surefoot' has no attribute {name!r}")
 

@@ -35,6 +35,14 @@ def show_summary(summary: Mapping[str, Any], console: Console) -> None:
     if "delivered" in summary:
         what = "the ensemble" if summary["delivered"] == "ensemble" else "the last checkpoint"
         console.print(f"Delivered: {what}. {summary['reason']}\n")
+    match summary["risk"]:
+        case {"refused": reason}:
+            console.print(f"No risk is stated. {reason}\n")
+        case {"horizon": horizon, "episodes": episodes, "failures": failures}:
+            console.print(
+                f"Risk: `decide` states the chance of failing within {horizon} steps, "
+                f"calibrated on {episodes:,} episodes, of which {failures:,} failed.\n"
+            )
     if closing := summary["evaluation"]:
         where = "the compiled port" if closing["compiled"] else "the simulator"
         title = f"{closing['last']['episodes']} fresh episodes in {where}"

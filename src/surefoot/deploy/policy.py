@@ -1,32 +1,78 @@
 """Loading a stored policy and acting with it."""
 
+import copy
 import math
+from collections import deque
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from surefoot.core.arrays import Array
 from surefoot.core.errors import SurefootError
+from surefoot.core.guard_settings import AlarmSettings
+from surefoot.core.options import parse
 from surefoot.core.spaces import Spaces
+from surefoot.deploy.guardrails import (
+    Constraint,
+    Fallback,
+    HandOver,
+    checked_action,
+    constrained_choice,
+    split_batch,
+    threshold_of,
+)
 from surefoot.ensemble.delivery import stored_policy
+from surefoot.ensemble.guard import Guard, read_guard, why_no_risk
+from surefoot.ensemble.own import VoteFunction
 from surefoot.ensemble.voting import Ensemble
 from surefoot.runs.run import Run, RunLike
+
+_NO_ALARM = AlarmSettings()
 
 
 class Decision(NamedTuple):
     """What a policy did with one observation, or with a batch as arrays."""
 
     action: Array
-    member: Array  # the index of the checkpoint that acted; -1 for a blend of members
+    member: Array  # the index of the checkpoint that acted; -1 for a blend or the fallback
     risk: Array  # the probability of failing soon, or None where none can be stated
     escalated: Array
 
 
 class Policy:
-    """A deterministic policy in the environment's own units. `surefoot.load` makes one."""
+    """A deterministic policy in the environment's own units. `surefoot.load` makes one.
 
-    def __init__(self, ensemble: Ensemble, spaces: Spaces) -> None:
-        self.ensemble, self.spaces = ensemble, spaces
+    Attributes:
+        no_risk_reason: Why `decide` states no risk. None where it states one.
+        threshold: The risk from which a decision is escalated, or None.
+        handovers: The latest escalated decisions, oldest first.
+        escalations: How many there have been in all.
+    """
+
+    def __init__(
+        self,
+        ensemble: Ensemble,
+        spaces: Spaces,
+        guard: Guard | None = None,
+        no_risk_reason: str = "It has no risk model.",
+        alarm: AlarmSettings = _NO_ALARM,
+        fallback: Fallback | None = None,
+        constraint: Constraint | None = None,
+    ) -> None:
+        self.ensemble, self.spaces, self.guard = ensemble, spaces, guard
+        self.no_risk_reason = None if guard else no_risk_reason
+        self.threshold = threshold_of(alarm, guard, self.no_risk_reason)
+        for name, function in (("fallback", fallback), ("constraint", constraint)):
+            if function is not None and not callable(function):
+                raise SurefootError(f"`{name}` must be a function, not {type(function).__name__}.")
+        if fallback is not None and constraint is None and self.threshold is None:
+            raise SurefootError(
+                "Nothing would ever call the fallback. Give a `threshold`, a `miss_rate` or a "
+                "`constraint` with it."
+            )
+        self._fallback, self._constraint = fallback, constraint
+        self.handovers: deque[HandOver] = deque(maxlen=alarm.log_size)
+        self.escalations = self._steps = 0
         self._checkpoints = np.array([*ensemble.checkpoints, -1])
 
     def predict(
@@ -36,19 +82,70 @@ class Policy:
         episode_start: Any = None,
         deterministic: bool = True,
     ) -> tuple[Array, Any]:
-        """SB3's signature: the action for one observation or a batch, and `state` unchanged."""
-        obs, batched = self._read(observation)
-        actions = self.spaces.to_env(self.ensemble(obs).action)
-        return (actions if batched else actions[0]), state
+        """SB3's signature: the action for one observation or a batch, and `state` unchanged.
+
+        It obeys the guardrails. Having no way to flag a vetoed action, it refuses to return one.
+        """
+        if self.threshold is None and self._constraint is None:
+            obs, batched = self._read(observation)
+            actions = self.spaces.to_env(self.ensemble(obs).action)
+            return (actions if batched else actions[0]), state
+        decision, vetoed = self._decide(observation)
+        if self._fallback is None and vetoed is not None and vetoed.any():
+            raise SurefootError(
+                "The constraint vetoed every proposed action. Give `load` a `fallback`, or call "
+                "`decide` and read `escalated`."
+            )
+        return decision.action, state
 
     def decide(self, observation: Any) -> Decision:
-        """The action, with who chose it."""
+        """The action, who chose it, the risk of the policy's own choice, and any escalation."""
+        return self._decide(observation)[0]
+
+    def _decide(self, observation: Any) -> tuple[Decision, Array]:
         obs, batched = self._read(observation)
-        choice = self.ensemble(obs)
+
+        def singles() -> list[Any]:
+            return split_batch(observation, self.spaces, len(obs)) if batched else [observation]
+
+        if self._constraint is None:
+            choice, vetoed = self.ensemble(obs), None
+        else:
+            choice, vetoed = constrained_choice(
+                self.ensemble, self.spaces, self._constraint, obs, singles()
+            )
+        risk = self.guard(obs, choice.action) if self.guard else None
+        escalated = np.zeros(len(obs), bool) if vetoed is None else vetoed
+        if self.threshold is not None:
+            escalated = escalated | (risk >= self.threshold)
         actions, members = self.spaces.to_env(choice.action), self._checkpoints[choice.member]
-        if batched:
-            return Decision(actions, members, None, np.zeros(len(obs), bool))
-        return Decision(actions[0], int(members[0]), None, False)
+        decision = Decision(actions, members, risk, escalated)
+        first, self._steps = self._steps, self._steps + len(obs)
+        if np.count_nonzero(escalated):
+            self._hand_over(decision, vetoed, singles(), first)
+        if not batched:
+            stated = None if risk is None else float(risk[0])
+            decision = Decision(actions[0], int(members[0]), stated, bool(escalated[0]))
+        return decision, vetoed
+
+    def _hand_over(self, batch: Decision, vetoed: Array, raw: list[Any], first: int) -> None:
+        """Log the escalated rows, and put the fallback's actions into `batch`."""
+        for row in np.flatnonzero(batch.escalated).tolist():
+            seen, proposed = copy.deepcopy(raw[row]), batch.action[row].copy()
+            if self._fallback is not None:
+                batch.action[row] = checked_action(self._fallback(raw[row]), self.spaces)
+                batch.member[row] = -1
+            self.escalations += 1
+            self.handovers.append(
+                HandOver(
+                    step=first + row,
+                    reason="veto" if vetoed is not None and vetoed[row] else "risk",
+                    risk=None if batch.risk is None else float(batch.risk[row]),
+                    observation=seen,
+                    proposed=proposed,
+                    action=batch.action[row].copy(),
+                )
+            )
 
     def _read(self, observation: Any) -> tuple[Array, bool]:
         obs, batched = self.spaces.flatten(observation)
@@ -62,12 +159,38 @@ class Policy:
         return obs, batched
 
 
-def load(run: RunLike, policy: str | int = "delivered") -> Policy:
+def load(
+    run: RunLike,
+    policy: str | int = "delivered",
+    *,
+    threshold: float | None = None,
+    miss_rate: float | None = None,
+    notice: int | None = None,
+    fallback: Fallback | None = None,
+    constraint: Constraint | None = None,
+    log_size: int | None = None,
+    vote: VoteFunction | str | None = None,
+) -> Policy:
     """Open a stored policy. This runs no code from the files and needs no environment.
 
     Args:
         run: The run's folder.
-        policy: `"delivered"`, `"ensemble"`, `"last"`, or a checkpoint's index.
+        policy: `"delivered"`, `"ensemble"`, `"last"`, or a checkpoint's index. Only the
+            delivered policy states a risk.
+        threshold: Escalate decisions whose risk is at least this.
+        miss_rate: Choose the threshold so that at most this share of failures goes unannounced.
+        notice: How many steps ahead an announcement must come, for `miss_rate`. By default 1.
+        fallback: `(obs) -> action` acts in escalated decisions.
+        constraint: `(obs, action) -> bool` returns False to veto a proposal. A decision in which
+            it vetoes all is escalated.
+        log_size: How many of the latest hand-overs `Policy.handovers` keeps. By default 1,000.
+        vote: Your own vote, where the ensemble was built with one.
     """
-    stored = Run(run)
-    return Policy(stored_policy(stored, policy), stored.manifest.spaces)
+    given = {"threshold": threshold, "miss_rate": miss_rate, "notice": notice, "log_size": log_size}
+    alarm, stored = parse(AlarmSettings, given), Run(run)
+    ensemble = stored_policy(stored, policy, vote)
+    if stored.manifest.guard and policy not in ("delivered", stored.summary.get("delivered")):
+        guard, reason = None, "The risk describes the delivered policy alone. Load that one."
+    else:
+        guard, reason = read_guard(stored), why_no_risk(stored)
+    return Policy(ensemble, stored.manifest.spaces, guard, reason, alarm, fallback, constraint)

@@ -1,0 +1,76 @@
+"""The stored model of the delivered policy's probability of failure."""
+
+import equinox as eqx
+import numpy as np
+
+from surefoot.core.arrays import Array, clip, namespace, sigmoid
+from surefoot.core.errors import BadFile
+from surefoot.core.networks import MLP, Normaliser
+from surefoot.ensemble.critic import action_features
+from surefoot.runs.files import read_tensors
+from surefoot.runs.run import Run
+from surefoot.runs.trees import from_tensors
+
+_LOGIT_LIMIT = 9.2  # no run holds the evidence for a probability within 1e-4 of 0 or 1
+
+
+class Forecast(eqx.Module):
+    """The logit of failing soon, if an action is taken and the delivered policy goes on."""
+
+    normaliser: Normaliser
+    net: MLP  # gives the coefficients of `action_features`
+    categories: int = eqx.field(static=True)
+
+    def __call__(self, obs: Array, actions: Array) -> Array:
+        terms = self.net(self.normaliser(obs)) * action_features(actions, self.categories)
+        return namespace(obs).sum(terms, axis=-1)
+
+
+class Guard(eqx.Module):
+    """A forecast, with what its calibration episodes showed."""
+
+    forecast: Forecast
+    peaks: Array  # (failing episodes, notice): the forecast's `peaks_before_failure`
+    slope: float = eqx.field(static=True)
+    offset: float = eqx.field(static=True)
+    horizon: int = eqx.field(static=True)
+    length: int = eqx.field(static=True)  # where the episodes behind `peaks` were cut
+    wide: bool = eqx.field(static=True)  # whether they began at wide starts
+
+    def __call__(self, obs: Array, actions: Array) -> Array:
+        """The probability of failing within `horizon` steps, for each row."""
+        return self.probability(self.forecast(obs, actions))
+
+    def probability(self, logit: Array) -> Array:
+        """A forecast's logit as a calibrated probability."""
+        return sigmoid(clip(self.slope * logit + self.offset, -_LOGIT_LIMIT, _LOGIT_LIMIT))
+
+
+def read_guard(run: Run) -> Guard | None:
+    """The run's risk model, if it has one."""
+    file, spaces = run.manifest.guard, run.manifest.spaces
+    if file is None:
+        return None
+    classes = (Guard, Forecast, MLP, Normaliser)
+    guard = from_tensors(read_tensors(run.path, file), classes, run.path / file.path)
+    try:
+        obs, actions = (
+            np.zeros((2, n), np.float32) for n in (spaces.obs_size, spaces.action_width)
+        )
+        risk = guard(obs, actions)
+        if risk.shape != (2,) or guard.peaks.ndim != 2 or not np.isfinite(risk).all():
+            raise ValueError("it gives no probability for each observation")
+    except (TypeError, ValueError, LookupError, AttributeError) as error:
+        raise BadFile(
+            f"The risk model in {run.path} does not fit the run's spaces ({error}). "
+            "Restore the run from a copy."
+        ) from error
+    return guard
+
+
+def why_no_risk(run: Run) -> str:
+    """Why a run has no risk model, and how it gets one."""
+    match run.manifest.results.get("risk"):
+        case {"refused": str(reason)}:
+            return reason
+    return f"It was never calibrated. Do that with: surefoot ensemble {run.path}"
