@@ -74,4 +74,5 @@ if __name__ == "__main__":
     run = surefoot.train(task, steps)
     wide = surefoot.evaluate(run, env=task, starts="uniform")
     print(f"From wide starts, {wide['failure_rate']:.0%} of episodes fail.")
-    print("The report is", surefoot.write_report(run, run.path / "report.html", env=task)["out"])
+    report = surefoot.write_report(run, run.path / "report.html", env=task, steps=10 * steps)
+    print(f"The report is {report['out']}")

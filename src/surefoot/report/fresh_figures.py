@@ -35,7 +35,7 @@ class FreshEpisodes:
     def __init__(self, source: Source, simulator: Simulator, settings: ReportSettings) -> None:
         self._source, self._run = source, source.run
         self._simulator, self._settings = simulator, settings
-        self._failing: Array = None  # the last observations of an episode that failed
+        self.failing: Array = None  # the last observations of an episode that failed
         self.steps = self.resets = 0
 
     def learning_curves(self, _: Source) -> Iterator[Figure]:
@@ -56,12 +56,13 @@ class FreshEpisodes:
         each = [take(batch, slice(i * count, (i + 1) * count)) for i in range(len(singles))]
         series = [self._curve("single checkpoints", singles, each)]
         note = f"{count} fresh episodes {self._length(starts)} for each point, with 95% intervals."
-        if newest:
-            ensembles = [stored_policy(run, "ensemble")]
-            ensembles[:0] = map(self._refitted, newest[:-1])
-            series.append(
-                self._curve("ensemble", newest, [self._play(e, starts) for e in ensembles])
-            )
+        try:
+            ensembles = [*map(self._refitted, newest[:-1]), stored_policy(run, "ensemble")]
+        except SurefootError as error:
+            note += f" The ensemble is left out: {error}" * bool(newest)
+        else:
+            played = [self._play(ensemble, starts) for ensemble in ensembles]
+            series.append(self._curve("ensemble", newest, played))
             note += " Earlier ensembles hold every checkpoint up to then." * (len(newest) > 1)
         yield Figure("Learning curves", "lines", "training step", "mean return", series, note=note)
 
@@ -85,7 +86,7 @@ class FreshEpisodes:
         failed = self._play(stored_policy(self._run), starts, watch=watch).failed
         if failed.any():
             longest = np.argmax(ages * failed)
-            self._failing = trails[longest, np.arange(ages[longest])[-TRAIL:] % TRAIL]
+            self.failing = trails[longest, np.arange(ages[longest])[-TRAIL:] % TRAIL]
         places, noun = (starts.state, "state") if wide else (first_obs, "observation")
         plane = Plane.choose(places, failed, source.axes, noun)
         series = [plane.series("survived", places[~failed]), plane.series("failed", places[failed])]
@@ -99,11 +100,11 @@ class FreshEpisodes:
 
     def failing_episode(self, source: Source) -> Iterator[Figure]:
         """Risk along one of the map's failures, or else along one from the log."""
-        if self._failing is None:
+        if self.failing is None:
             yield from logged_failure(source)
         else:
             note = "The longest of the delivered policy's fresh episodes that failed."
-            yield risk_trail(self._run, self._failing, note)
+            yield risk_trail(self._run, self.failing, note)
 
     def _starts(self, count: int, budget: int, wide: bool, visited: Array = ()) -> Starts:
         """Episodes are cut so that they fit the budget."""

@@ -48,7 +48,7 @@ def logged_failure(source: Source) -> Iterator[Figure]:
 
 def risk_trail(run: Run, obs: Array, note: str) -> Figure:
     """The stated risk at flat observations, the last of which was followed by a failure."""
-    risk = load(run).decide(_as_observed(run.manifest.spaces, obs)).risk
+    risk = load(run).decide(as_observed(run.manifest.spaces, obs)).risk
     if risk is None:
         raise SurefootError(_uncalibrated(run))
     series = Series("", list(range(-len(obs), 0)), np.asarray(risk).tolist())
@@ -61,7 +61,7 @@ def _uncalibrated(run: Run) -> str:
     return reason or "The run has no calibrated risk."
 
 
-def _as_observed(spaces: Spaces, obs: Array) -> Any:
+def as_observed(spaces: Spaces, obs: Array) -> Any:
     """Flat observations, in the form that `decide` takes."""
     root: dict[Any, Any] = {}
     edges = np.cumsum([part.size for part in spaces.observation])[:-1]
