@@ -8,9 +8,9 @@ from msgspec import Meta
 from surefoot.core.guard_settings import GuardSettings
 from surefoot.core.options import Count, Natural, Seed, Share, option
 
-Selection = Literal["all", "diversity", "best", "random", "custom"]
+Selection = Literal["auto", "all", "diversity", "best", "random", "custom"]
 VoteName = Literal[
-    "critic", "majority", "average", "state-risk", "action-risk", "weights", "custom"
+    "auto", "critic", "majority", "average", "state-risk", "action-risk", "weights", "custom"
 ]
 
 
@@ -19,11 +19,11 @@ class EnsembleSettings(GuardSettings):
     """How checkpoints become one policy."""
 
     ensemble: Literal["critic", "paper", "none"] = option("critic", "How checkpoints vote.")
-    selection: Selection | None = option(
-        None, "Who may vote. Unset: all for the critic method, diversity for the paper's."
+    selection: Selection = option(
+        "auto", "Who may vote. auto: all for the critic method, diversity for the paper's."
     )
-    vote: VoteName | None = option(
-        None, "How members decide. Unset: critic, or action-risk for the paper's method."
+    vote: VoteName = option(
+        "auto", "How members decide. auto: critic, or action-risk for the paper's method."
     )
     ensemble_size: Annotated[int, Meta(ge=1, le=1000)] = option(4, "K: members in a subset.")
     validated_subsets: Annotated[int, Meta(ge=1, le=10_000)] = option(

@@ -44,7 +44,8 @@ class Assembly:
     def build(self) -> tuple[Ensemble, dict[str, Any]]:
         """The ensemble, and what the run's summary says of it."""
         subsets = self._select()
-        tried = self._affordable(len(subsets))
+        known = [tuple(row["members"]) for row in self._facts["subsets"]]
+        tried = 0 if subsets[0] in known else self._affordable(len(subsets))
         panel = self._seat(subsets[: max(tried, 1)])
         best = self._validate(panel, subsets[:tried], keep=1)[0] if tried else 0
         return panel.candidate(best), self._facts | {"members": list(subsets[best])}

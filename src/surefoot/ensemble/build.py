@@ -82,6 +82,7 @@ def deliver(
     manifest.results = {k: v for k, v in manifest.results.items() if k not in _OF_THE_POLICY}
     manifest.guard, earlier_notes = None, len(manifest.notes)
     visited = visited_states(writer.run, simulator, seed) if simulator else ()
+    facts: dict[str, Any]
     if settings.ensemble == "none":
         stored_policy(writer.run, "last")  # a broken one must not replace a working ensemble
         store_delivery(writer, None)

@@ -32,13 +32,16 @@ def store_delivery(writer: RunWriter, delivery: Delivery | None) -> None:
     """Make `delivery` the run's policy, from the next commit. None delivers the last checkpoint."""
     if delivery and isinstance(delivery.ensemble.vote, OwnVote):  # a run stores no code
         delivery = replace(delivery, ensemble=replace(delivery.ensemble, vote=OwnVote(None, 0)))
-    writer.manifest.policy = delivery and writer.store("policy/ensemble", to_tensors(delivery))
+    file = writer.store("policy/ensemble", to_tensors(delivery)) if delivery else None
+    writer.manifest.policy = file
 
 
 def read_delivery(run: Run) -> Delivery | None:
     """The run's stored ensemble, if it has one."""
     file = run.manifest.policy
-    return file and from_tensors(read_tensors(run.path, file), _CLASSES, run.path / file.path)
+    if file is None:
+        return None
+    return from_tensors(read_tensors(run.path, file), _CLASSES, run.path / file.path)
 
 
 def stored_policy(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from surefoot.core.arrays import Array
+from surefoot.core.arrays import Array, stream
 from surefoot.runs.run import Run, RunLike
 
 MOST_STATES = 5000  # the paper's T
@@ -90,6 +90,8 @@ def beam_search(pairs: Array, size: int, count: int) -> Ranking:
     members = len(pairs)
     width = max(count, min(_BEAM, _MOST_WORK // (members * size)))
     subsets, totals, gains = np.arange(members)[:, None], np.zeros(members), pairs
+    # The sum of its members' random tags identifies a subset, in whatever order it grew.
+    tags = signatures = stream(0, "tags").integers(2**64, size=members, dtype=np.uint64)
     scored = members
     for held in range(1, size):
         sums = totals[:, None] + gains
@@ -98,11 +100,12 @@ def beam_search(pairs: Array, size: int, count: int) -> Ranking:
         # A subset is reached once from each of its parts, so more are taken than are kept.
         best = _highest(sums.ravel(), min(width * min(held + 1, 8), scored))
         parent, newcomer = np.divmod(best, members)
-        grown = np.sort(np.column_stack([subsets[parent], newcomer]))
-        kept = np.sort(np.unique(grown, axis=0, return_index=True)[1])[:width]
-        subsets, totals = grown[kept], sums.ravel()[best[kept]]
-        gains = gains[parent[kept]] + pairs[newcomer[kept]]
-    return Ranking(subsets[:count], scored, False)
+        firsts = np.unique(signatures[parent] + tags[newcomer], return_index=True)[1]
+        kept = np.sort(firsts)[:width]
+        parent, newcomer = parent[kept], newcomer[kept]
+        subsets, totals = np.column_stack([subsets[parent], newcomer]), sums[parent, newcomer]
+        gains, signatures = gains[parent] + pairs[newcomer], signatures[parent] + tags[newcomer]
+    return Ranking(np.sort(subsets[:count]), scored, False)
 
 
 def _highest(values: Array, count: int) -> Array:

@@ -81,6 +81,7 @@ class OwnVote(eqx.Module):
             valid, units = np.abs(action) <= 1 + 1e-5, "between -1 and 1"
         if not valid.all():
             raise SurefootError(
-                f"The vote gave the action {action[~valid][0]:g}. Like a proposal, it must be {units}."
+                f"The vote gave the action {action[~valid][0]:g}. "
+                f"Like a proposal, it must be {units}."
             )
         return action

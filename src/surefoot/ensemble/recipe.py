@@ -18,17 +18,19 @@ class Recipe(NamedTuple):
 
 
 def recipe_of(settings: EnsembleSettings, has_failure_rule: bool) -> Recipe:
-    """What is unset follows the method. With no failure to predict, the critic ranks by value."""
+    """`auto` follows the method. With no failure to predict, the critic ranks by value."""
     paper = settings.ensemble == "paper"
+    selection = "diversity" if paper else "all"
+    vote = "action-risk" if paper and has_failure_rule else "critic"
     return Recipe(
-        settings.selection or ("diversity" if paper else "all"),
-        settings.vote or ("action-risk" if paper and has_failure_rule else "critic"),
+        selection if settings.selection == "auto" else settings.selection,
+        vote if settings.vote == "auto" else settings.vote,
     )
 
 
 def check_recipe(settings: EnsembleSettings, spaces: Spaces, has_failure_rule: bool) -> None:
     """Refuse what cannot be built, before any step is spent."""
-    if settings.ensemble == "none" and (settings.selection or settings.vote):
+    if settings.ensemble == "none" and {settings.selection, settings.vote} != {"auto"}:
         raise SurefootError(
             "The method 'none' builds no ensemble, so it takes no `selection` or `vote`. "
             "Leave those out, or choose 'critic' or 'paper'."

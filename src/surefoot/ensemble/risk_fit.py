@@ -31,7 +31,9 @@ def fit_risk_vote(
 ) -> RiskVote:
     """The vote of Eq. 9, or of Eq. 8 without `by_action`. No member's model depends on another."""
     spaces, bounds = run.manifest.spaces, windows(run)
-    samples = (labelled_window(run, *bounds[member], settings.horizon) for member in members)
+    samples = (
+        labelled_window(run, first, last, settings.horizon) for first, last in bounds[list(members)]
+    )
     if settings.risk_model == "table":
         return RiskVote(fit_table(list(samples), spaces.action.categories if by_action else 1))
     networks = [
@@ -54,7 +56,8 @@ def fit_table(samples: Sequence[Labelled], actions: int) -> RiskTable:
     counts = np.full((len(samples), len(cells), actions, 2), 0.5, np.float32)
     for member, (own, cell) in enumerate(zip(samples, visits, strict=True)):
         action = own.action[:, 0].astype(int) if actions > 1 else 0
-        np.add.at(counts[member], (np.array(cell, int), action, own.fails.astype(int)), 1)
+        outcomes: Array = np.array(cell, int), action, own.fails.astype(int)
+        np.add.at(counts[member], outcomes, 1)
     return RiskTable(cells, np.log(counts[..., 1] / counts[..., 0]))
 
 

@@ -37,7 +37,8 @@ def by_logged_return(run: Run, usable: Sequence[int]) -> list[int]:
         owner = np.searchsorted(edges, np.arange(first, first := first + len(piece.obs)), "right")
         np.add.at(rewards, owner, piece.reward)
         np.add.at(episodes, owner, np.isin(piece.origin, (Origin.OWN, Origin.CHOSEN)))
-    return sorted(usable, key=lambda i: (rewards[i] / max(episodes[i], 1), i), reverse=True)
+    returns = (rewards / np.maximum(episodes, 1)).tolist()
+    return sorted(usable, key=lambda index: (returns[index], index), reverse=True)
 
 
 def checked_subsets(answer: Any, usable: Sequence[int], count: int) -> list[Subset]:

@@ -80,6 +80,10 @@ class Among(eqx.Module):
     positions: tuple[int, ...] = eqx.field(static=True)
     seats: int = eqx.field(static=True)
 
+    def __check_init__(self) -> None:
+        if not len(self.positions) <= self.seats <= 10_000:  # a run holds no more checkpoints
+            raise ValueError(f"a vote cannot have {self.seats} seats")
+
     def __call__(self, obs: Array, proposals: Array, allowed: Array) -> Choice:
         xp = namespace(obs)
         sits = np.arange(self.seats)[:, None] == np.array(self.positions)
