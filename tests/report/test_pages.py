@@ -14,7 +14,6 @@ from written_runs import balancer, constant, rows, write_run
 import surefoot
 from surefoot.cli.main import main
 from surefoot.core.report_settings import ReportSettings
-from surefoot.envs.describe import describe
 from surefoot.envs.task import Task, open_simulator
 from surefoot.report import risk_figures, stored_figures
 from surefoot.report.fresh_figures import FreshEpisodes
@@ -142,11 +141,16 @@ def test_noise_curves_gather_evaluations_by_kind(known):
     assert dropout.title == "Return under l0 noise"
 
 
-def test_flat_observations_return_to_the_environments_form():
-    parts = {"cell": gym.spaces.Discrete(3, start=2), "pair": gym.spaces.Box(0, 1, (2, 2))}
-    spaces = describe(gym.spaces.Dict(parts), gym.spaces.Discrete(2))
-    obs = {"cell": np.array([4, 2]), "pair": np.linspace(0, 1, 8, dtype="f").reshape(2, 2, 2)}
-    np.testing.assert_equal(risk_figures.as_observed(spaces, spaces.flatten(obs)[0]), obs)
+def test_risk_figures_show_what_the_loaded_policy_states(tiny, tmp_path):
+    run = surefoot.train("CartPole-v1", out=tmp_path, calibration_steps=100, **tiny)
+    source, log = Source(run), run.log()
+    (trail,) = risk_figures.logged_failure(source)
+    shown, stated = trail.series[0].y, surefoot.load(run).decide(log.obs).risk
+    windows = [stated[: row + 1][-len(shown) :] for row in np.flatnonzero(log.failed)]
+    assert any(list(window) == pytest.approx(shown, abs=1e-5) for window in windows)
+    (plot,) = risk_figures.calibration(source)
+    assert plot.series[0].y == [row["observed"] for row in run.summary["risk"]["reliability"]]
+    assert "Calibration of risk" in text(tmp_path / "report.html")
 
 
 def test_a_run_with_no_log_and_no_simulator_says_what_is_missing(tmp_path):

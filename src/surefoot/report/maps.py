@@ -58,7 +58,7 @@ def binned_means(
     places: Array, values: Array, side: int
 ) -> tuple[list[list[Cell]], tuple[float, float, float, float]]:
     """A figure's `cells` and `extent`: the mean value in each square of a grid over (rows, 2)."""
-    counts, x, y = np.histogram2d(*places.T, bins=side)
-    sums, *_ = np.histogram2d(*places.T, bins=side, weights=values)
+    counts, (x, y) = np.histogramdd(places, side)
+    sums, _ = np.histogramdd(places, side, weights=values)
     means = np.divide(sums, counts, out=np.full_like(sums, np.nan), where=counts > 0)
     return means.T[::-1].tolist(), (float(x[0]), float(x[-1]), float(y[0]), float(y[-1]))

@@ -1,14 +1,14 @@
 """Figures of the delivered policy's probability of failure."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from surefoot.core.arrays import Array
 from surefoot.core.errors import SurefootError
-from surefoot.core.spaces import Spaces
-from surefoot.deploy.policy import load
+from surefoot.ensemble.delivery import stored_policy
+from surefoot.ensemble.guard import read_guard, why_no_risk
+from surefoot.evaluation.statistics import rate_interval
 from surefoot.report.schema import Figure, Series
 from surefoot.report.stored_figures import Source
 from surefoot.runs.run import Run
@@ -18,59 +18,42 @@ TRAIL = 100  # steps shown before a failure
 
 def calibration(source: Source) -> Iterator[Figure]:
     """Stated risk against how often failure followed."""
-    risk = source.run.manifest.results.get("risk") or {}
-    bins = [row for row in risk.get("reliability") or [] if row["count"]]
+    bins = (source.run.manifest.results.get("risk") or {}).get("reliability")
     if not bins:
-        raise SurefootError(_uncalibrated(source.run))
-    stated, observed = ([row[name] for row in bins] for name in ("predicted", "observed"))
-    top = max(stated + observed)
-    counts = ", ".join(f"{row['count']:,}" for row in bins)
+        raise SurefootError(why_no_risk(source.run))
+    stated, observed, counts = (
+        [b[key] for b in bins] for key in ("predicted", "observed", "count")
+    )
+    intervals = [rate_interval(round(b["observed"] * b["count"]), b["count"]) for b in bins]
+    low, high = map(list, zip(*intervals, strict=True))
+    series = [Series("observed", stated, observed, low, high), Series("perfect", [0, 1], [0, 1])]
+    note = (
+        f"One decision from each of the {sum(counts):,} episodes that calibrated it, with 95% "
+        "intervals. Fresh episodes may fit less well."
+    )
     yield Figure(
-        "Calibration of risk",
-        "lines",
-        "stated risk",
-        "share that failed",
-        [Series("observed", stated, observed), Series("perfect", [0, top], [0, top])],
-        note=f"States in each point, from the left: {counts}.",
+        "Calibration of risk", "lines", "stated risk", "share that failed", series, note=note
     )
 
 
 def logged_failure(source: Source) -> Iterator[Figure]:
-    """Risk along the log's last failing episode."""
+    """Risk along the longest failing episode among the log's last few."""
     log = source.log
     if not log.failed.any():
         raise SurefootError("No episode fails in the part of the log that was read.")
-    last = np.flatnonzero(log.failed)[-1]
-    first = max(np.flatnonzero(log.origin[: last + 1]).max(initial=0), last + 1 - TRAIL)
+    openings = np.union1d([0], np.flatnonzero(log.origin))
+    lasts = np.flatnonzero(log.failed)[-10:]
+    firsts = openings[np.searchsorted(openings, lasts, "right") - 1]
+    first, last = max(zip(firsts, lasts, strict=True), key=lambda rows: rows[1] - rows[0])
     note = "A late training episode. The learner acted in it, not the delivered policy."
-    yield risk_trail(source.run, log.obs[first : last + 1], note)
+    yield risk_trail(source.run, log.obs[first : last + 1][-TRAIL:], note)
 
 
 def risk_trail(run: Run, obs: Array, note: str) -> Figure:
     """The stated risk at flat observations, the last of which was followed by a failure."""
-    risk = load(run).decide(as_observed(run.manifest.spaces, obs)).risk
-    if risk is None:
-        raise SurefootError(_uncalibrated(run))
-    series = Series("", list(range(-len(obs), 0)), np.asarray(risk).tolist())
-    labels = "steps from the failure", "stated risk"
+    if (guard := read_guard(run)) is None:
+        raise SurefootError(why_no_risk(run))
+    risk = guard(obs, stored_policy(run)(obs).action)
+    series = Series("", list(range(-len(obs), 0)), risk.tolist())
+    labels = "steps from the failure", f"risk of failing within {guard.horizon} steps"
     return Figure("Risk along a failing episode", "lines", *labels, [series], note=note)
-
-
-def _uncalibrated(run: Run) -> str:
-    reason = (run.manifest.results.get("risk") or {}).get("reason")
-    return reason or "The run has no calibrated risk."
-
-
-def as_observed(spaces: Spaces, obs: Array) -> Any:
-    """Flat observations, in the form that `decide` takes."""
-    root: dict[Any, Any] = {}
-    edges = np.cumsum([part.size for part in spaces.observation])[:-1]
-    for part, block in zip(spaces.observation, np.split(obs, edges, axis=1), strict=True):
-        *path, key = None, *part.path
-        holder = root
-        for step in path:
-            holder = holder.setdefault(step, {})
-        holder[key] = (
-            block.argmax(1) + part.start if part.categories else block.reshape(-1, *part.shape)
-        )
-    return root[None]

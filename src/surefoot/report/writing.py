@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -144,13 +145,11 @@ def _figures(source: Source, makers: dict[str, Maker]) -> tuple[list[Figure], li
 def _full_section(run: Run, task: Task, settings: ReportSettings) -> tuple[Section, int]:
     """A run's section with every figure that the settings allow, and the steps that it took."""
     source = Source(run, settings.axes)
-    with ExitStack() as stack:
-        simulator, absent = _simulator(run, task) if settings.steps else (None, "--steps is 0.")
-        fresh = simulator and FreshEpisodes(
-            source, stack.enter_context(closing(simulator)), settings
-        )
-        makers = _makers(run, fresh)
-        makers["Starts"] = lambda _: starts_over_scores(source, simulator and simulator.state_space)
+    simulator, absent = _simulator(run, task) if settings.steps else (None, "--steps is 0.")
+    fresh = FreshEpisodes(source, simulator, settings) if simulator else None
+    space = simulator.state_space if simulator else None
+    makers = _makers(run, fresh) | {"Starts": partial(starts_over_scores, space=space)}
+    with closing(simulator) if simulator else nullcontext():
         figures, missing = _figures(source, makers)
     if fresh is None:
         missing.append(f"Figures from fresh episodes. {absent}")
