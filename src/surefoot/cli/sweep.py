@@ -54,7 +54,7 @@ class Arguments(flags(Settings, without=("seed", "eval_episodes")), TaskFlags, S
     """Fresh episodes that measure each policy. (default: 20)"""
     threshold: float | None = None
     """The mean return that counts as solved."""
-    steps_to_threshold: bool | None = None
+    steps_to_threshold: tyro.conf.FlagCreatePairsOff[bool] = False
     """Find the first checkpoint that reaches the threshold."""
     curve: int | None = None
     """Points on the learning curves."""
@@ -65,6 +65,7 @@ class Arguments(flags(Settings, without=("seed", "eval_episodes")), TaskFlags, S
 def run(arguments: Arguments) -> dict[str, Any]:
     given = keywords(arguments)
     measure = {name: given.pop(name) for name in _MEASURES if name in given}
+    measure = {name: value for name, value in measure.items() if value is not False}
     return surefoot.sweep(**given, measure=measure, progress=True)
 
 

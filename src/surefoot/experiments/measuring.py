@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from surefoot.core.arrays import Array, stream
+from surefoot.core.errors import SurefootError
 from surefoot.core.records import Choice
 from surefoot.deploy.evaluate import evaluate
 from surefoot.deploy.policy import load
+from surefoot.deploy.quality import risk_quality
 from surefoot.ensemble.rebuild import build_ensemble
 from surefoot.envs.gridworld_maps import failure_map
 from surefoot.envs.task import Task, open_simulator
@@ -160,12 +162,15 @@ class _Bench:
 
     def risk(self, run: Run) -> Outcome:
         """How well the stated probability of failure holds."""
-        from surefoot.deploy import risk_quality
-
-        episodes, miss_rate = self._asked.risk_episodes, self._asked.miss_rate
-        return risk_quality(
-            run, episodes=episodes, seed=self._seed, miss_rate=miss_rate, compiled=False
-        )
+        options: dict[str, Any] = {
+            "episodes": self._asked.risk_episodes,
+            "seed": self._seed,
+            "compiled": False,
+        }
+        try:
+            return risk_quality(run, miss_rate=self._asked.miss_rate, **options, **self._task)
+        except SurefootError as refusal:  # too few failures for a threshold still leave a risk
+            return risk_quality(run, **options, **self._task) | {"refusal": str(refusal)}
 
     def failure_map(self, run: Run, policy: str | int) -> list[list[str]]:
         """A gridworld's cells, marked where the policy fails from them."""
@@ -174,7 +179,11 @@ class _Bench:
         return [[mark.strip(".") for mark in row] for row in picture.splitlines()]
 
     def _as_of(self, step: int) -> Outcome:
-        options = {"policy": self._asked.policy, "episodes": self._glance, "seed": self._seed}
+        options: dict[str, Any] = {
+            "policy": self._asked.policy,
+            "episodes": self._glance,
+            "seed": self._seed,
+        }
         options |= {"starts": self._asked.starts, "compiled": False}
 
         def build_and_evaluate() -> Outcome:

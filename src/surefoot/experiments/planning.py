@@ -28,6 +28,7 @@ from surefoot.training.presets import resolve_settings
 MAX_TRIALS = 100_000
 _ENSEMBLE_KEYS = {field.name for field in dataclasses.fields(EnsembleSettings)} - {"ensemble"}
 _VOTE_KEYS = _ENSEMBLE_KEYS - {field.name for field in dataclasses.fields(GuardSettings)}
+_BYSTANDERS = {"presets", "eval_episodes", "tensorboard"}  # they change no resolved policy
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ def _training(layer: Layer) -> Training:
     with closing(simulator):
         resolved = dataclasses.asdict(resolve_settings(plain_settings(given), simulator))
     resolved["starts"] = given.get("starts", resolved["starts"])  # a selector's own name
-    deciding = {k: resolved[k] for k in set(resolved) - unused - {"presets", "eval_episodes"}}
+    deciding = {k: resolved[k] for k in set(resolved) - unused - _BYSTANDERS}
     return Training(task, given, digest(task, deciding), bool(simulator.port), layout.first_seed)
 
 

@@ -21,6 +21,15 @@ from surefoot.experiments.statistics import (
 from surefoot.experiments.store import Outcome
 
 Row = dict[str, Any]
+_RISK_SCORES = (
+    "failures",
+    "auroc",
+    "calibration_error",
+    "brier_ratio",
+    "miss_rate",
+    "missed",
+    "false_alarms",
+)
 
 
 @dataclass(frozen=True)
@@ -74,7 +83,7 @@ def summarise(sample: Sample, baseline: Sample | None, time_baseline: Sample | N
         "extra_steps": _reduced(np.mean, sample.values("extra_steps")),
         "seconds": _reduced(np.median, sample.values("seconds")),
     }
-    row |= _details(sample)
+    row |= _details(sample) | _guardrails(sample.values("risk"))
     if arrivals := sample.arrivals():
         row["reached"] = len(sample.values("steps_to_threshold"))
         row |= _estimated("steps_to_threshold", median, arrivals)
@@ -127,6 +136,18 @@ def _details(sample: Sample) -> Row:
     for name, values in columns.items():
         if known := [value for value in values if value is not None]:
             row[name] = float(np.mean(known))
+    return row
+
+
+def _guardrails(risks: list[Outcome]) -> Row:
+    """Each score's mean over seeds, between its least and its most."""
+    risks = [r | {"brier_ratio": ratio(r.get("brier"), r.get("base_brier"))} for r in risks]
+    row: Row = {"thresholds": sum("threshold" in risk for risk in risks)} if risks else {}
+    for name in _RISK_SCORES:
+        if values := [risk[name] for risk in risks if risk.get(name) is not None]:
+            row[name] = float(np.mean(values))
+            if min(values) < max(values):
+                row |= {f"{name}_low": min(values), f"{name}_high": max(values)}
     return row
 
 

@@ -24,6 +24,7 @@ from surefoot.experiments.planning import Group, jobs_for, plan
 from surefoot.experiments.results import gather, write_results
 from surefoot.experiments.store import Store
 from surefoot.experiments.trials import Trial
+from surefoot.report.writing import write_report
 from surefoot.runs.manifest import NAME
 
 Names = str | Sequence[str] | None
@@ -94,6 +95,7 @@ def sweep(
     title = parse_layout(whole | overrides).title + " (quick: too small to judge by)" * quick
     results = gather(title, groups, picked, stored)
     write_results(results, folder)
+    write_report([folder], out=folder / "report.html")
     return results | {"out": str(folder)}
 
 

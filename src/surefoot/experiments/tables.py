@@ -75,13 +75,24 @@ _TABLES: dict[str, dict[str, dict[str, Column]]] = {
             "Seconds": _figure("seconds"),
             "Over {time_baseline}": _figure("time_ratio", _times),
         },
-        "guardrails, mean (least to most) over seeds": {},
-        "validated subsets and failing cells, mean over seeds": {
+        "the stated risk, as mean (least to most) over seeds": {
+            "Failures scored": _figure("failures"),
+            "AUROC": _figure("auroc"),
+            "Calibration error": _figure("calibration_error"),
+            "Brier over base rate's": _figure("brier_ratio"),
+        },
+        "escalation, as mean (least to most) over seeds": {
+            "Threshold granted": _count("thresholds"),
+            "Promised misses": _figure("miss_rate", _percent),
+            "Missed": _figure("missed", _percent),
+            "False alarms": _figure("false_alarms", _percent),
+        },
+        "validated subsets, as mean over seeds": {
             "Subsets": _figure("subsets"),
             "Solved subsets": _figure("solved_subsets"),
             "Diversity and return: rank correlation": _figure("correlation"),
-            "Failing cells": _figure("failing_cells"),
         },
+        "cells from which it fails, as mean over seeds": {"Cells": _figure("failing_cells")},
     },
     "noise": {
         "return lost to noise": {
