@@ -15,6 +15,7 @@ from surefoot.core.networks import Actor, init_mlp
 from surefoot.core.records import Origin
 from surefoot.ensemble.delivery import stored_policy
 from surefoot.ensemble.diversity import diversity_matrix
+from surefoot.runs.writer import RunWriter
 
 OBS = np.random.default_rng(0).normal(0, 0.1, (400, 4)).astype(np.float32)
 PLAIN = {"vote": "majority", "calibration_steps": 0}
@@ -86,6 +87,7 @@ def test_results_and_notes_of_the_old_policy_go(pole_copy, capsys):
     capped = build_ensemble(pole_copy, selection="random", ensemble_size=9, **PLAIN)
     assert capped.summary["evaluation"] is None
     assert "evaluations" not in capped.manifest.results
+    assert not (capped.path / "report.html").exists()
     assert "capped" in " ".join(capped.summary["notes"])
     assert main(["ensemble", str(pole_copy.path), "--method", "none"]) == 0
     assert "capped" not in capsys.readouterr().out
@@ -148,6 +150,30 @@ def test_as_of_cannot_see_what_came_later(tmp_path):
     assert first.manifest.policy == second.manifest.policy  # the same bytes
     assert (first.rows, first.steps, first.summary["members"]) == (250, 250, [0, 1])
     np.testing.assert_array_equal(first.log().obs, OBS[:250])
+
+
+def test_as_of_counts_training_steps_where_the_log_was_collected_later(needle, tmp_path):
+    with RunWriter(needle) as writer:
+        writer.manifest.ledger = {"training": 5000, "collection": 400}
+        for number, entry in enumerate(writer.manifest.checkpoints, 1):
+            entry.metrics["num_timesteps"] = 1000 * number
+        writer.commit()
+    run = build_ensemble(needle, as_of=2500, out=tmp_path / "then", race=False, **PLAIN)
+    assert (run.summary["members"], run.ledger) == ([0, 1], {"training": 2500, "collection": 160})
+
+
+def test_an_interrupted_build_keeps_the_old_policy_and_counts_its_steps(needle):
+    class Interrupted(Counted):
+        def step(self, action):
+            if self.steps == 25:
+                raise KeyboardInterrupt
+            return super().step(action)
+
+    with pytest.raises(KeyboardInterrupt):
+        build_ensemble(needle, env=Interrupted(gym.make("CartPole-v1")), selection="best", **PLAIN)
+    run = surefoot.Run(needle)
+    assert run.manifest.policy is None
+    assert run.ledger["repeated"] in (25, 26)  # the step that was interrupted may count
 
 
 def test_joined_runs_keep_their_windows_and_may_mix_architectures(needle, tmp_path):

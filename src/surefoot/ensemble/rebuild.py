@@ -77,12 +77,17 @@ def build_ensemble(
             merge(writer, sources, asked.as_of, relabel)
             if simulator and env is not None:
                 manifest.task, manifest.variant = simulator.record, list(simulator.variant)
+        elif simulator:  # a build that is interrupted leaves its steps in the ledger
+            stack.enter_context(simulator.metered(writer.odometer.add))
         writer.manifest.task = dataclasses.replace(writer.manifest.task, failure=rule)
         steps, open_ended = _budget(writer.run, asked)
         deliver(writer, asked, simulator, steps, asked.seed, open_ended, absent)
         if writer.manifest.source != "surefoot":  # nothing else is left to do for it
             writer.manifest.status = "complete"
         writer.commit()
+        (writer.path / "report.html").unlink(missing_ok=True)  # it described the old policy
+        if out is not None:
+            (writer.path / "metrics.csv").unlink(missing_ok=True)  # of a run that was overwritten
         return Run(writer.path)
 
 

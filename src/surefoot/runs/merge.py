@@ -1,8 +1,8 @@
 """A new, self-contained run out of one or more stored ones."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 
@@ -72,7 +72,7 @@ def merge(
 
     Every checkpoint keeps its own window. Rows that no copied checkpoint owns go last.
     """
-    views = [run if as_of is None else run.until(as_of) for run in runs]
+    views = [run if as_of is None else _as_it_stood(run, as_of) for run in runs]
     widths = {piece.state.shape[1] for view in views for piece in view.pieces(0, 1)}
 
     def copy(view: Run, first: int, last: int) -> None:
@@ -101,7 +101,7 @@ def merge(
             edge = end
         copy(view, start, edge)
         unowned.append((view, edge, view.rows))
-        for purpose, steps in _ledger(run, as_of).items():
+        for purpose, steps in _ledger(view, as_of).items():
             writer.count(purpose, steps)
         writer.manifest.resets += run.manifest.resets if as_of is None else 0
         indices = list(range(held, len(writer.manifest.checkpoints)))
@@ -120,11 +120,32 @@ def _rows(run: Run, first: int, last: int) -> Iterator[Transitions]:
         yield rows
 
 
-def _ledger(run: Run, as_of: int | None) -> dict[str, int]:
+def _as_it_stood(run: Run, step: int) -> Run:
+    """A view of the run at a step of training. An imported log need not hold a row for each."""
+    if len(run.manifest.results.get("built_from", ())) > 1:
+        raise SurefootError(
+            f"{run.path} joins several runs, so it has no one step {step:,}. "
+            "Name the original runs together, with `as_of`."
+        )
+    entries = run.manifest.checkpoints
+    taken = [entry.metrics.get("num_timesteps") or entry.step for entry in entries]
+    if taken == [entry.step for entry in entries]:
+        return run.until(step)
+    count = len(list(takewhile(lambda steps: steps <= step, taken)))
+    if not count:
+        raise SurefootError(f"{run.path} has no checkpoint by step {step:,}. Ask for a later one.")
+    view = run.until(entries[count - 1].step)
+    view.manifest.checkpoints = entries[:count]
+    return view
+
+
+def _ledger(view: Run, as_of: int | None) -> dict[str, int]:
     """The steps that the run had taken by then."""
     if as_of is None:
-        return run.ledger
-    before = Counter({k: v for k, v in run.ledger.items() if k not in _AFTER_TRAINING})
-    last = max(run.rows, run.manifest.checkpoints[-1].step)
-    before["training"] -= max(last - as_of, 0)
-    return dict(+before)
+        return view.ledger
+    most = {"training": as_of, "collection": view.rows}
+    return {
+        purpose: min(steps, most.get(purpose, steps))
+        for purpose, steps in view.ledger.items()
+        if purpose not in _AFTER_TRAINING
+    }
