@@ -168,7 +168,7 @@ def starting_at(env: gym.Env, space: StateSpace, state: Array) -> Iterator[None]
     the chosen start as if the simulator had drawn it.
     """
     base: Any = env.unwrapped
-    own_reset = base.reset
+    own_reset, patched = base.reset, "reset" in vars(base)
 
     def reset(**options: Any) -> tuple[Any, dict[str, Any]]:
         _, info = own_reset(**options)
@@ -184,6 +184,8 @@ def starting_at(env: gym.Env, space: StateSpace, state: Array) -> Iterator[None]
         yield
     finally:
         del base.reset
+        if patched:
+            base.reset = own_reset
 
 
 def _divergence_counters(base: Any) -> Array:

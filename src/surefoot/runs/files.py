@@ -45,7 +45,10 @@ def read_tensors(folder: Path, stored: Stored) -> dict[str, Array]:
     path = folder / stored.path
     fix = "Restore it from a copy of the run."
     if not path.is_file():
-        raise BadFile(f"{path} is missing. {fix}")
+        raise BadFile(
+            f"{path} is missing. If the run has changed since it was opened, open it again. "
+            "If not, restore the file from a copy."
+        )
     if (size := path.stat().st_size) != stored.size:
         raise BadFile(f"{path} has {size:,} bytes, not {stored.size:,}: it is damaged. {fix}")
     data = path.read_bytes()

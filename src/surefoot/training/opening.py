@@ -1,18 +1,30 @@
 """Opening a run's folder for training: a new run, or a stored one to go on with."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from surefoot.core.errors import BadFile, SurefootError
 from surefoot.core.options import parse
 from surefoot.core.settings import Settings
+from surefoot.envs.quick_check import Checked
 from surefoot.envs.simulator import Simulator
-from surefoot.runs.manifest import Manifest, read_manifest
-from surefoot.runs.writer import RunWriter
+from surefoot.runs.manifest import NAME, Manifest, read_manifest
+from surefoot.runs.writer import RunWriter, check_free
 
 _MAY_CHANGE = ("steps", "eval_episodes")
+
+
+def resumes(folders: Sequence[Path | None], resume: bool, overwrite: bool) -> bool:
+    """Whether there is a stored run to go on with. If not, the folders must be free."""
+    if resume and (overwrite or None in folders or len(folders) > 1):
+        raise SurefootError("`resume` needs the `out` of one run, and excludes `overwrite`.")
+    if resume and folders[0] and (folders[0] / NAME).exists():
+        return True
+    for folder in filter(None, folders):
+        check_free(folder, overwrite)
+    return False
 
 
 def stored_settings(out: Path, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -64,8 +76,20 @@ def open_writer(
     return RunWriter(out)
 
 
-def note_assumptions(writer: RunWriter, settings: Settings, simulator: Simulator) -> None:
-    """Tell the user what was decided for them because the task did not say."""
+def is_done(writer: RunWriter, settings: Settings) -> bool:
+    """Whether the run is complete, and no more steps were asked for."""
+    manifest = writer.manifest
+    return manifest.status == "complete" and settings.steps == manifest.settings["steps"]
+
+
+def note_start(
+    writer: RunWriter, settings: Settings, simulator: Simulator, checked: Checked
+) -> None:
+    """Record what the quick check took and doubted, and what the task left to be assumed."""
+    if checked.resets:
+        writer.count("check", checked.steps, checked.resets)
+    for doubt in checked.doubts:
+        writer.note(doubt)
     if settings.starts == "auto" and simulator.state_space is None:
         writer.note(
             "The simulator's state cannot be set, so episodes started from its own resets. "

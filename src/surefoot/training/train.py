@@ -12,24 +12,21 @@ from surefoot.core.progress import Tell, progress_bar
 from surefoot.core.protocols import FailureRule
 from surefoot.core.settings import LearnerSettings, Settings
 from surefoot.core.state_space import StateSpace
-from surefoot.deploy.evaluate import closing_comparison
-from surefoot.ensemble.build import Reserve, deliver, reserve
+from surefoot.ensemble.build import reserve
 from surefoot.ensemble.own import own_functions
 from surefoot.ensemble.recipe import check_recipe
 from surefoot.envs.naming import import_named, is_import_path
 from surefoot.envs.quick_check import quick_check
-from surefoot.envs.simulator import Simulator
 from surefoot.envs.task import EnvLike, Task, open_simulator
 from surefoot.learners.choose import make_learner
-from surefoot.report.writing import leave_report
-from surefoot.runs.manifest import NAME
 from surefoot.runs.run import Run, RunLike
-from surefoot.runs.writer import RunWriter, check_free, unused_folder
+from surefoot.runs.writer import unused_folder
 from surefoot.starts.choose import make_selector
 from surefoot.starts.context import StartSelector
-from surefoot.training.budget import check_budget, check_sizes, plan_steps, within
+from surefoot.training.budget import check_budget, check_sizes, plan_steps
+from surefoot.training.finishing import finish
 from surefoot.training.loop import open_driver, run_training
-from surefoot.training.opening import note_assumptions, open_writer, stored_settings
+from surefoot.training.opening import is_done, note_start, open_writer, resumes, stored_settings
 from surefoot.training.plan import Plan
 from surefoot.training.presets import resolve_settings
 from surefoot.training.trainee import Trainee
@@ -83,14 +80,8 @@ def train_seeds(
     """Train one run, or on a compiled port several seeds as one batched program."""
     given, custom_selector = _without_selector(given)
     folders = [None if out is None else Path(out).expanduser() for out in outs]
-    if resume and (overwrite or None in folders or len(folders) > 1):
-        raise SurefootError("`resume` needs the `out` of one run, and excludes `overwrite`.")
-    resuming = bool(resume and folders[0] and (folders[0] / NAME).exists())
-    if resuming:
+    if resuming := resumes(folders, resume, overwrite):
         given = stored_settings(folders[0], given)  # type: ignore[arg-type]
-    else:
-        for folder in filter(None, folders):
-            check_free(folder, overwrite)
     asked = parse(Settings, given)
     with ExitStack() as stack:
         task = dataclasses.replace(task, episode_cap=asked.episode_cap or task.episode_cap)
@@ -105,33 +96,19 @@ def train_seeds(
         reserved = reserve(settings, settings.steps, simulator.failure is not None)
         check_budget(settings, reserved)
         checked = quick_check(simulator)
-        state_size = checked.state_size
-        trainees = []
+        state_size, trainees = checked.state_size, []
         for folder, seed in zip(folders, seeds or [settings.seed], strict=True):
             own = dataclasses.replace(settings, seed=seed)
             folder = folder or unused_folder(simulator.record.name)
             writer = stack.enter_context(open_writer(folder, own, simulator, resuming, overwrite))
-            if (
-                writer.manifest.status == "complete"
-                and own.steps == writer.manifest.settings["steps"]
-            ):
+            if is_done(writer, own):
                 return [writer.run]
-            if checked.resets:
-                writer.count("check", checked.steps, checked.resets)
-            for doubt in checked.doubts:
-                writer.note(doubt)
+            note_start(writer, own, simulator, checked)
             lengths = plan_steps(writer, own, reserved)
             plan = Plan(own, simulator.spaces, learner.noise_width, *lengths)
-            note_assumptions(writer, own, simulator)
             trainees.append(Trainee(writer, plan, learner, simulator, selector, state_size))
         run_training(trainees, open_driver(trainees, learner, simulator, state_size), tell)
-        runs = []
-        for trainee in trainees:
-            with simulator.metered(trainee.writer.odometer.add):
-                runs.append(
-                    _finish(trainee.writer, trainee.plan.settings, simulator, reserved, tell)
-                )
-        return runs
+        return [finish(t.writer, t.plan.settings, simulator, reserved, tell) for t in trainees]
 
 
 def _without_selector(given: Mapping[str, Any]) -> tuple[dict[str, Any], StartSelector | None]:
@@ -141,23 +118,3 @@ def _without_selector(given: Mapping[str, Any]) -> tuple[dict[str, Any], StartSe
     if isinstance(starts, str) and is_import_path(starts):
         starts = import_named(starts)
     return (given | {"starts": "custom"}, starts) if callable(starts) else (given, None)
-
-
-def _finish(
-    writer: RunWriter, settings: Settings, simulator: Simulator, reserved: Reserve, tell: Tell
-) -> Run:
-    if writer.manifest.status == "training":
-        tell("Building the ensemble", 0, 1)
-        reserved = within(reserved, settings.steps - writer.run.steps)
-        deliver(writer, settings, simulator, reserved, settings.seed)
-        writer.manifest.status = "trained"
-        writer.commit()
-        tell("Building the ensemble", 1, 1)
-    if settings.eval_episodes:
-        tell("Fresh episodes", 0, settings.eval_episodes)
-        closing_comparison(writer, simulator, settings.eval_episodes, settings.seed)
-        tell("Fresh episodes", settings.eval_episodes, settings.eval_episodes)
-    writer.manifest.status = "complete"
-    writer.commit()
-    leave_report(writer.run, settings.tensorboard)
-    return writer.run

@@ -1,0 +1,58 @@
+"""Making a stored run's simulator again, from a record that holds no code."""
+
+import sys
+from dataclasses import replace
+
+import gymnasium as gym
+import pytest
+from drift import SPACE, Drift
+
+from surefoot import SurefootError
+from surefoot.envs.task import Task, open_simulator, reopen_simulator
+
+
+def reopened(task, given=None):
+    first = open_simulator(task)
+    return reopen_simulator(first.record, first.spaces, given)
+
+
+@pytest.mark.parametrize("env", [Drift(), Drift, "drift:Drift", gym.make("CartPole-v1")])
+def test_only_a_registered_id_is_made_unasked(env):
+    with pytest.raises(SurefootError, match="--env"):
+        reopened(Task(env))
+    task = Task(env, failure="terminated", episode_cap=7)
+    assert reopened(task, Task(env)).record == open_simulator(task).record
+
+
+@pytest.mark.parametrize("name", ["planted:make", "planted:CartPole-v1"])
+def test_a_name_in_the_record_is_never_imported(name, tmp_path, monkeypatch):
+    (tmp_path / "planted.py").write_text("make = None")
+    monkeypatch.syspath_prepend(tmp_path)
+    first = open_simulator(Task("CartPole-v1"))
+    with pytest.raises(SurefootError, match="stores no code"):
+        reopen_simulator(replace(first.record, name=name), first.spaces)
+    assert "planted" not in sys.modules
+
+
+@pytest.mark.parametrize("space", ["none", SPACE])
+def test_the_built_in_state_space_returns_only_when_asked_for(space):
+    task = Task("CartPole-v1", state_space=space)
+    assert reopened(task).state_space is None
+    assert reopened(task, Task(None, state_space="built-in")).state_space.has_box
+
+
+def test_the_built_in_rule_never_replaces_the_users():
+    assert reopened(Task("CartPole-v1", failure="none")).failure is None
+    with pytest.raises(SurefootError, match="failure rule of your own"):
+        reopened(Task("CartPole-v1", failure=lambda *step: False))
+
+
+def test_another_environment_is_refused():
+    with pytest.raises(SurefootError, match="spaces"):
+        reopened(Task("CartPole-v1"), Task(Drift))
+
+
+def test_a_cap_beyond_an_inner_time_limit_is_refused():
+    assert open_simulator(Task("CartPole-v1", episode_cap=9000)).record.episode_cap == 9000
+    with pytest.raises(SurefootError, match="max_episode_steps=9000"):
+        open_simulator(Task(gym.make("CartPole-v1"), episode_cap=9000))

@@ -1,0 +1,64 @@
+"""Which spaces Surefoot takes, and how it converts them."""
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.spaces import Box, Dict, Discrete, Tuple
+
+from surefoot import SurefootError
+from surefoot.envs.describe import describe
+
+LINE = Box(-1, 1, (2,))
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        Box(-1, 1, (2, 3), np.float64),
+        Discrete(4, start=-2),
+        Tuple((Discrete(3, start=5), LINE)),
+        Dict(b=LINE, a=Dict(c=Tuple((LINE, Discrete(2))), d=Box(0, 9, (), np.int32))),
+    ],
+)
+def test_observations_flatten_as_in_gymnasium(space):
+    space.seed(0)
+    for obs in (space.sample() for _ in range(20)):
+        rows, batched = describe(space, LINE).flatten(obs)
+        np.testing.assert_allclose(rows, [spaces.flatten(space, obs)], rtol=1e-6)
+        assert not batched
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        Discrete(3, start=-1),
+        Box(np.float32([0, -7, 2]), np.float32([0.1, -3, 2])),
+        Box(-0.3, 1.7, (2, 2), np.float64),
+    ],
+)
+def test_actions_fill_their_space_and_never_leave_it(space):
+    both = describe(LINE, space)
+    actions = both.to_env(both.random_actions(2000, np.random.default_rng(0)))
+    assert all(map(space.contains, actions))
+    low, high = (-1, 1) if both.discrete else (space.low, space.high)
+    np.testing.assert_allclose([actions.min(0), actions.max(0)], [low, high], atol=0.02)
+    np.testing.assert_allclose(both.to_env(both.from_env(actions)), actions, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("observation", "action", "reason"),
+    [
+        (Box(0, 255, (64, 64, 3), np.uint8), LINE, "images"),
+        (Dict(camera=Box(0, 255, (8, 8), np.uint8)), LINE, "images"),
+        (spaces.Text(5), LINE, "Text"),
+        (Dict(), LINE, "empty"),
+        (Discrete(10**9), LINE, "limit of 10,000"),
+        (Tuple([Box(0, 1, (6000,))] * 2), LINE, "limit of 10,000"),
+        (LINE, Box(-np.inf, np.inf, (1,)), "finite bounds"),
+        (LINE, Box(0, 5, (1,), np.int64), "Discrete"),
+        (LINE, spaces.MultiDiscrete([2, 2]), "MultiDiscrete"),
+    ],
+)
+def test_other_spaces_are_refused_with_the_reason(observation, action, reason):
+    with pytest.raises(SurefootError, match=reason):
+        describe(observation, action)
