@@ -14,7 +14,28 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": lambda x: jax.nn.relu(x) if isinstance(x, jax.Array) else namespace(x).maximum(x, 0.0),
     "tanh": lambda x: namespace(x).tanh(x),
     "silu": lambda x: x * sigmoid(x),
+    # The rest serve models that SB3 trained, with PyTorch's default constants.
+    "elu": lambda x: namespace(x).where(x > 0, x, namespace(x).exp(-abs(x)) - 1),
+    "leaky_relu": lambda x: namespace(x).maximum(x, 0.01 * x),
+    "gelu": lambda x: x * _normal_cdf(x),
+    "mish": lambda x: x * namespace(x).tanh(_softplus(x)),
+    "sigmoid": sigmoid,
+    "softplus": lambda x: _softplus(x),
 }
+
+
+def _softplus(x: Array) -> Array:
+    xp = namespace(x)
+    return xp.maximum(x, 0.0) + xp.log(1 + xp.exp(-abs(x)))
+
+
+def _normal_cdf(x: Array) -> Array:
+    """To single precision, as the array API has no erf. Abramowitz and Stegun, eq. 7.1.26."""
+    xp, t, series = namespace(x), 1 / (1 + 0.3275911 * 0.5**0.5 * abs(x)), 0.0
+    for coefficient in (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592):
+        series = (series + coefficient) * t
+    tail = 0.5 * series * xp.exp(-0.5 * x * x)
+    return xp.where(x > 0, 1 - tail, tail)
 
 
 class MLP(eqx.Module):

@@ -28,6 +28,7 @@ _TRANSPARENT = {
     "PassiveEnvChecker",
     "RecordEpisodeStatistics",
     "Monitor",
+    "ChooseStarts",
 }
 
 
