@@ -50,7 +50,9 @@ class _Canvas:
         self.plot = SubElement(self.svg, "g", transform=f"translate({left} {_TOP})")
         self.frame = _WIDTH - left - _RIGHT, height - _TOP - _BOTTOM, x, y
         self.plot.append(across.to_svg(*self.frame[:2], x, "bottom"))
-        self.plot.append(up.to_svg(*self.frame[:2], y, "left"))
+        self.plot.append(axis := up.to_svg(*self.frame[:2], y, "left"))
+        for title in axis.findall("text"):  # a long one shrinks to fit the height
+            title.set("font-size", f"{min(14, 1.8 * self.frame[1] / len(y_label)):.1f}")
 
     def at(self, x: Any, y: Any) -> tuple[float, float]:
         width, height, across, up = self.frame
