@@ -1,3 +1,5 @@
+"""What the sweep tests share."""
+
 import pytest
 
 

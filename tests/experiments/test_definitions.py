@@ -1,3 +1,5 @@
+"""Sweep files, and the trials that they stand for."""
+
 import pytest
 
 import surefoot

@@ -1,3 +1,5 @@
+"""The studies that come with Surefoot."""
+
 import json
 
 import pytest

@@ -1,3 +1,5 @@
+"""Whole sweeps in one process."""
+
 import csv
 import json
 import shutil

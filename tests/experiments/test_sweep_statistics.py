@@ -1,3 +1,5 @@
+"""Statistics over seeds, against SciPy and worked examples."""
+
 import math
 
 import numpy as np

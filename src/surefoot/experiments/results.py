@@ -14,6 +14,7 @@ from surefoot.experiments.planning import Group
 from surefoot.experiments.store import Store
 from surefoot.experiments.summary import Row, Sample, noise_rows, summarise
 from surefoot.experiments.tables import tables
+from surefoot.report.schema import RESULTS
 from surefoot.runs.files import write_atomically
 
 FORMAT = 1
@@ -55,8 +56,10 @@ def gather(
 
 
 def write_results(results: Mapping[str, Any], folder: Path) -> None:
-    """`results.json`, and a CSV file for each kind of row."""
-    write_atomically(folder / "results.json", msgspec.json.format(msgspec.json.encode(results)))
+    """JSON and CSV. Single trials, which may be very many, stay out of the report's file."""
+    brief = {key: value for key, value in results.items() if key != "trials"}
+    for name, content in ((RESULTS, brief), ("trials.json", results["trials"])):
+        write_atomically(folder / name, msgspec.json.format(msgspec.json.encode(content)))
     for name, key in (("results", "summary"), ("trials", "trials"), ("noise", "noise")):
         if results[key]:
             write_atomically(folder / f"{name}.csv", _as_csv(results[key]))

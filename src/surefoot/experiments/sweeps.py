@@ -49,7 +49,8 @@ def sweep(
 ) -> dict[str, Any]:
     """Train and measure environments × methods × seeds, doing only what is missing.
 
-    Returns what `results.json` holds. A run that fails is listed under `"failed"`.
+    Returns what `results.json` holds, with each seed's outcome under `"trials"`. A run that fails
+    is listed under `"failed"`.
 
     Args:
         definition: A TOML file, or a dictionary of the same shape.
