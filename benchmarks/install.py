@@ -50,12 +50,14 @@ def check(python, requirement):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pythons", nargs="+", help="interpreters, by name or absolute path")
-    pythons, ok = parser.parse_args().pythons, True
+    parser.add_argument("--only", choices=("wheel", "git"))
+    asked, ok = parser.parse_args(), True
     with tempfile.TemporaryDirectory() as wheels:
         run(wheels, sys.executable, "-m", "pip", "wheel", "--no-deps", URL)
         (wheel,) = Path(wheels).glob("*.whl")
-        for python in pythons:
-            for requirement in wheel, URL:
+        requirements = {"wheel": [wheel], "git": [URL], None: [wheel, URL]}[asked.only]
+        for python in asked.pythons:
+            for requirement in requirements:
                 result = check(python, requirement)
                 print(json.dumps(result), flush=True)
                 ok &= result["ok"]
