@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from surefoot.experiments.sweeps import sweep as sweep
     from surefoot.report.writing import write_report as write_report
     from surefoot.runs.run import Run as Run
+    from surefoot.sb3.importing import import_sb3 as import_sb3
     from surefoot.training.train import train as train
 
 # Names are imported on first use, because JAX takes a second and `--help` should not.
@@ -33,6 +34,7 @@ _HOMES = {
     "check": "envs.checker",
     "evaluate": "deploy.evaluate",
     "export": "deploy.export",
+    "import_sb3": "sb3.importing",
     "load": "deploy.policy",
     "risk_quality": "deploy.quality",
     "reproduce": "experiments.sweeps",

@@ -1,0 +1,212 @@
+"""From an SB3 policy's tensors to Surefoot's networks: exactly, or not at all."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from surefoot.core.arrays import Array
+from surefoot.core.errors import SurefootError
+from surefoot.core.networks import MLP, Actor, Agent, Normaliser, identity_normaliser
+from surefoot.core.spaces import Spaces
+
+Family = Literal["dqn", "td3", "sac", "on-policy"]
+Layer = tuple[Array, Array]  # (inputs, outputs) and (1, outputs)
+
+_FAMILIES: dict[str, Family] = {
+    "stable_baselines3.dqn.policies": "dqn",
+    "stable_baselines3.td3.policies": "td3",
+    "stable_baselines3.sac.policies": "sac",
+    "stable_baselines3.common.policies": "on-policy",
+}
+ACTIVATION_NAMES = {
+    "ReLU": "relu",
+    "Tanh": "tanh",
+    "SiLU": "silu",
+    "ELU": "elu",
+    "LeakyReLU": "leaky_relu",
+    "GELU": "gelu",
+    "Mish": "mish",
+    "Sigmoid": "sigmoid",
+    "Softplus": "softplus",
+}
+_STOCK_EXTRACTOR = r"<class 'stable_baselines3\.common\.torch_layers\.(Flatten|Combined)Extractor'>"
+_STOCK_TENSOR = re.compile(
+    r"(q_net(_target)?\.q_net|actor(_target)?\.(mu|latent_pi|log_std)|critic(_target)?\.qf\d+"
+    r"|mlp_extractor\.(shared|policy|value)_net|action_net|value_net|log_std"
+    r"|(actor\.)?sde_features_extractor)(\.\d*[02468])?(\.weight|\.bias)?"
+)
+_UNCLIPPED = 2.0**40  # a power of two, so dividing and multiplying by it loses nothing
+
+
+@dataclass(frozen=True)
+class Design:
+    """What a policy's tensors do not reveal."""
+
+    family: Family
+    activation: str
+    squashes: bool
+    mean_limit: float | None
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """`VecNormalize`'s view of observations, by Dict key, or under None for a plain Box."""
+
+    moments: Mapping[str | None, tuple[Array, Array]]  # mean and variance
+    epsilon: float
+    limit: float
+
+
+def read_design(module: str, policy_kwargs: Mapping[str, Any], use_sde: bool) -> Design:
+    """The design of a policy whose class lives in `module`. Classes may be given as printed."""
+    if module not in _FAMILIES:
+        raise _refusal(f"its class comes from {module!r}")
+    family = _FAMILIES[module]
+    extractor = policy_kwargs.get("features_extractor_class")
+    if extractor and not re.fullmatch(_STOCK_EXTRACTOR, str(extractor)):
+        raise _refusal(f"it has the features extractor {extractor}")
+    activation = "tanh" if family == "on-policy" else "relu"
+    if given := policy_kwargs.get("activation_fn"):
+        match = re.fullmatch(r"<class 'torch\.nn\.modules\.activation\.(\w+)'>", str(given))
+        if not match or match[1] not in ACTIVATION_NAMES:
+            raise _refusal(f"its activation {given} is none of {', '.join(ACTIVATION_NAMES)}")
+        activation = ACTIVATION_NAMES[match[1]]
+    squashes = family != "on-policy" or bool(policy_kwargs.get("squash_output"))
+    if squashes and family == "on-policy" and not use_sde:
+        raise _refusal("it has `squash_output` without gSDE")
+    limit = float(policy_kwargs.get("clip_mean", 2.0)) if family == "sac" and use_sde else 0.0
+    return Design(family, activation, squashes, limit if limit > 0 else None)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """An SB3 policy at one moment, with the statistics that it then saw observations through."""
+
+    design: Design
+    tensors: Mapping[str, Array]
+    statistics: Statistics | None
+    spaces: Spaces
+
+    def __post_init__(self) -> None:
+        if strangers := [name for name in self.tensors if not _STOCK_TENSOR.fullmatch(name)]:
+            raise _refusal(f"it has the layer {strangers[0]!r}")
+        if any(part.start for part in (*self.spaces.observation, self.spaces.action)):
+            raise _refusal("SB3 ignores the `start` of a Discrete space")
+        family = self.design.family
+        if family != "on-policy" and self.spaces.discrete != (family == "dqn"):
+            raise _mismatch(f"{family.upper()} does not act in its kind of action space")
+
+    def actor(self) -> Actor:
+        """The policy of SB3's `predict(deterministic=True)`."""
+        design, spaces = self.design, self.spaces
+        layers, (normaliser, scaled) = self._acting_layers(), self._normaliser()
+        self._check(layers, spaces.obs_size, spaces.action.size)
+        if not scaled.all():  # keep the other keys of a Dict clear of the clipping
+            shrink = np.where(scaled, 1, _UNCLIPPED).astype(np.float32)
+            normaliser = Normaliser(normaliser.mean, normaliser.scale * shrink, normaliser.limit)
+            layers[0] = layers[0][0] * shrink[:, None], layers[0][1]
+        if spaces.discrete:
+            return Actor(normaliser, self._mlp(layers), "argmax")
+        if design.squashes:
+            return Actor(normaliser, self._mlp(layers), "tanh", design.mean_limit)
+        # PPO and A2C give actions in the environment's units, and ours are in [-1, 1].
+        (weight, bias), radius = layers[-1], np.subtract(spaces.action.high, spaces.action.low) / 2
+        layers[-1] = weight / np.where(radius > 0, radius, 1), spaces.from_env(bias)
+        return Actor(normaliser, self._mlp(layers), "clip")
+
+    def agent(self) -> Agent:
+        """The model as start selectors see it."""
+        normaliser, _ = self._normaliser()
+        if self.design.family == "on-policy":
+            layers = self._layers(
+                "mlp_extractor.shared_net", "mlp_extractor.value_net", "value_net"
+            )
+            return Agent(normaliser, self._mlp(layers), (), "value")
+        layers = self._acting_layers()
+        if self.design.family == "dqn":
+            return Agent(normaliser, self._mlp(layers), (), "q")
+        names = sorted({name.split(".")[1] for name in self.tensors if name.startswith("critic.")})
+        critics = tuple(self._mlp(self._layers(f"critic.{name}")) for name in names)
+        # gSDE has no layer for the deviation, so its mean action is scored.
+        if not (deviation := self._layers("actor.log_std")):
+            return Agent(normaliser, self._mlp(layers), critics, "deterministic")
+        weight, bias = map(np.hstack, zip(layers.pop(), *deviation, strict=True))
+        return Agent(normaliser, self._mlp([*layers, (weight, bias)]), critics, "gaussian")
+
+    def _acting_layers(self) -> list[Layer]:
+        if self.design.family == "on-policy":  # SB3 1.x could share the first layers
+            return self._layers(
+                "mlp_extractor.shared_net", "mlp_extractor.policy_net", "action_net"
+            )
+        return self._layers("q_net.q_net", "actor.latent_pi", "actor.mu")
+
+    def _layers(self, *prefixes: str) -> list[Layer]:
+        """The dense layers of the named modules. In a `Sequential`, activations lie between."""
+        layers = []
+        for prefix in prefixes:
+            count = sum(
+                name.startswith(f"{prefix}.") and name.endswith(".weight") for name in self.tensors
+            )
+            lone = f"{prefix}.weight" in self.tensors
+            for name in [prefix] if lone else [f"{prefix}.{2 * i}" for i in range(count)]:
+                weight, bias = (self.tensors.get(f"{name}.{part}") for part in ("weight", "bias"))
+                if np.ndim(weight) != 2 or np.shape(bias) != np.shape(weight)[:1]:
+                    raise _refusal(f"{name!r} is no dense layer with a bias")
+                layers.append((np.transpose(weight), np.reshape(bias, (1, -1))))
+        return layers
+
+    def _mlp(self, layers: list[Layer]) -> MLP:
+        # Copies, because a live model's arrays change under us.
+        weights, biases = (
+            tuple(np.array(array, np.float32, order="C") for array in arrays)
+            for arrays in zip(*layers, strict=True)
+        )
+        return MLP(weights, biases, self.design.activation)
+
+    def _normaliser(self) -> tuple[Normaliser, Array]:
+        """The normaliser, and which coordinates SB3 treats as it does."""
+        size, statistics = self.spaces.obs_size, self.statistics
+        if statistics is None:
+            return identity_normaliser(size), np.ones(size, bool)
+        unused, blocks = dict(statistics.moments), []
+        for part in self.spaces.observation:
+            moments = unused.pop(str(part.path[0]) if part.path else None, None)
+            if moments is None:
+                blocks.append(np.tile([[0.0], [1.0], [0.0]], part.size))
+                continue
+            mean, variance = map(np.ravel, moments)
+            if not len(mean) == len(variance) == part.size:
+                raise _mismatch(f"its statistics are for {len(mean)} numbers, not {part.size}")
+            blocks.append([mean, np.sqrt(variance + statistics.epsilon), np.ones(part.size)])
+        if unused:
+            raise _mismatch("its statistics are for another kind of observation")
+        mean, scale, scaled = np.hstack(blocks).astype(np.float32)
+        limit = min(statistics.limit, identity_normaliser(1).limit)
+        return Normaliser(mean[None], scale[None], limit), scaled > 0
+
+    @staticmethod
+    def _check(layers: list[Layer], inputs: int, outputs: int) -> None:
+        takes, gives = ([weight.shape[axis] for weight, _ in layers] for axis in (0, 1))
+        if not layers or takes[1:] != gives[:-1]:
+            raise _refusal("its layers do not form one chain")
+        if (takes[0], gives[-1]) != (inputs, outputs):
+            raise _mismatch(
+                f"its network maps {takes[0]} numbers to {gives[-1]}, not {inputs} to {outputs}"
+            )
+
+
+def _refusal(cause: str) -> SurefootError:
+    return SurefootError(
+        f"This policy cannot be converted exactly: {cause}. Surefoot takes the MlpPolicy and "
+        "MultiInputPolicy of DQN, DDPG, TD3, SAC, PPO and A2C, with dense layers alone."
+    )
+
+
+def _mismatch(cause: str) -> SurefootError:
+    return SurefootError(
+        f"The model does not fit this environment: {cause}. "
+        "Name the environment with the wrappers that the model trained with."
+    )

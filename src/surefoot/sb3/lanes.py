@@ -1,0 +1,88 @@
+"""Turning the steps of parallel environments into one log of consecutive episodes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from surefoot.core.arrays import Array
+from surefoot.core.records import Origin, Transitions, join, take
+
+
+class Lanes:
+    """Each environment's rows, held until they can enter the log.
+
+    Episodes leave in the order in which they ended, so the log does not depend on when `release`
+    is called.
+    """
+
+    def __init__(self, count: int) -> None:
+        self._held: list[list[Transitions]] = [[] for _ in range(count)]
+        self._latest = -1  # the lane of the log's last row
+
+    def add(self, lane: int, rows: Transitions) -> None:
+        """Take in an environment's next rows. All lanes advance in step."""
+        self._held[lane].append(rows)
+
+    def release(self, unfinished: bool) -> Transitions | None:
+        """The rows of the episodes that have ended and, if asked, of the others too."""
+        lanes = [lane for lane, pieces in enumerate(self._held) if pieces]
+        if not lanes:
+            return None
+        each = [join(self._held[lane]) for lane in lanes]
+        waits = np.concatenate([_steps_since_end(rows) for rows in each])
+        owner = np.repeat(lanes, [len(rows.obs) for rows in each])
+        rows = join(each)
+        leaves = (waits >= 0) | unfinished | (len(self._held) == 1)
+        for lane in lanes:
+            kept = np.flatnonzero(~leaves & (owner == lane))
+            self._held[lane] = [take(rows, kept)] if len(kept) else []
+        order = np.flatnonzero(leaves)[np.argsort(-waits[leaves], kind="stable")]
+        if not len(order):
+            return None
+        rows, owner = take(rows, order), owner[order]
+        switches = np.diff(owner, prepend=self._latest) != 0
+        rows.origin[switches & (rows.origin == Origin.FOLLOWS)] = Origin.RESUMES
+        self._latest = owner[-1]
+        return rows
+
+
+def _steps_since_end(rows: Transitions) -> Array:
+    """For each row, how long ago its episode ended; -1 if it has not."""
+    ends = np.flatnonzero(rows.terminated | rows.truncated)
+    ago = np.append(len(rows.obs) - 1 - ends, -1)
+    return ago[np.searchsorted(ends, np.arange(len(rows.obs)))]
+
+
+def stateless_rows(
+    obs: Array,
+    action: Array,
+    reward: Array,
+    next_obs: Array,
+    terminated: Array,
+    truncated: Array,
+    failed: Array,
+    origin: Array,
+) -> Transitions:
+    """Rows for steps that were seen from outside the simulator, with no state and no score."""
+    return Transitions(
+        *(np.asarray(column, np.float32) for column in (obs, action, reward, next_obs)),
+        *(np.asarray(column, bool) for column in (terminated, truncated, failed)),
+        origin=np.array(origin, np.int8),
+        score=np.full(len(obs), np.nan, np.float32),
+        state=np.zeros((len(obs), 0)),
+    )
+
+
+def select(obs: Any, index: Any) -> Any:
+    """Index a batch of SB3's observations, which may be a dictionary of batches."""
+    if isinstance(obs, dict):
+        return {key: part[index] for key, part in obs.items()}
+    return obs[index]
+
+
+def stack(observations: Sequence[Any]) -> Any:
+    """Several observations, or batches of them, along a new first axis."""
+    if isinstance(observations[0], dict):
+        return {key: np.array([obs[key] for obs in observations]) for key in observations[0]}
+    return np.array(observations)

@@ -1,0 +1,180 @@
+"""Where the recorder's rows come from: `ChooseStarts` in each environment, or the vector itself."""
+
+import copy
+import re
+from dataclasses import replace
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper
+
+from surefoot.core.errors import BadNumber, SurefootError
+from surefoot.core.protocols import FailureRule
+from surefoot.core.records import Origin, Transitions
+from surefoot.envs.describe import describe
+from surefoot.envs.quick_check import Checked
+from surefoot.envs.task import DEFAULT_CAP, Task, open_simulator
+from surefoot.sb3.lanes import select, stack, stateless_rows
+from surefoot.sb3.tasks import Description, as_registered, is_stock, is_transparent, layers
+from surefoot.sb3.wrapper import Briefing
+
+_VEC_WRAPPERS = ("VecNormalize", "VecMonitor", "VecCheckNan", "VecVideoRecorder")
+_MONITORS = ("Monitor", "RecordEpisodeStatistics")
+
+
+class WrapperSource:
+    """Rows that `ChooseStarts` logged, with the simulator's states and the starts' scores."""
+
+    def __init__(self, vector: VecEnv) -> None:
+        self._vector = vector
+        each: list[Description] = vector.env_method("surefoot_attach")
+        steps, resets = np.sum([(d.checked.steps, d.checked.resets) for d in each], axis=0)
+        self.task = each[0]._replace(checked=each[0].checked._replace(steps=steps, resets=resets))
+
+    def brief(self, briefing: Briefing) -> None:
+        """Hand the model to every environment."""
+        self._vector.env_method("surefoot_brief", briefing)
+
+    def drain(self) -> list[Transitions | None]:
+        """Each environment's rows since the last call."""
+        return self._vector.env_method("surefoot_drain")
+
+    def close(self) -> None:
+        """Stop logging."""
+        self._vector.env_method("surefoot_detach")
+
+
+class VectorSource:
+    """Rows overheard at the innermost vector environment.
+
+    A callback comes too late: by then `VecNormalize` has clipped an episode's last observation,
+    and PPO has added a value to the reward of a truncated step.
+    """
+
+    def __init__(self, vector: VecEnv, task: Task, obs: Any, fresh: bool) -> None:
+        self._vector, self._obs = vector, copy.deepcopy(obs)
+        self.task, self._rule = _recognise(vector, task)
+        self._origin = np.full(vector.num_envs, Origin.OWN if fresh else Origin.RESUMES)
+        self._steps: list[tuple[Any, ...]] = []
+        self._overheard = {"reset": self._reset, "step_async": self._act, "step_wait": self._step}
+        vars(vector).update(self._overheard)
+
+    def drain(self) -> list[Transitions | None]:
+        """Each environment's rows since the last call."""
+        steps, self._steps = self._steps, []
+        if not steps:
+            return []
+        columns, spaces = [stack(column) for column in zip(*steps, strict=True)], self.task.spaces
+        each: list[Transitions | None] = []
+        for lane in range(self._vector.num_envs):
+            obs, action, reward, next_obs, *flags = (select(c, np.s_[:, lane]) for c in columns)
+            obs, next_obs = spaces.flatten(obs)[0], spaces.flatten(next_obs)[0]
+            rows = stateless_rows(obs, spaces.from_env(action), reward, next_obs, *flags)
+            for name in ("reward", "next_obs", "obs", "action"):
+                if not np.isfinite(getattr(rows, name)).all():
+                    raise BadNumber(
+                        f"Environment {lane} has NaN or infinity in its {name}, within the last "
+                        f"{len(steps):,} steps. Fix the simulator, or lower `learning_rate`."
+                    )
+            each.append(rows)
+        return each
+
+    def close(self) -> None:
+        """Stop logging."""
+        for name in self._overheard:
+            vars(self._vector).pop(name, None)
+
+    def _reset(self) -> Any:
+        obs = type(self._vector).reset(self._vector)
+        self._obs, self._origin = copy.deepcopy(obs), np.full_like(self._origin, Origin.OWN)
+        return obs
+
+    def _act(self, actions: Any) -> None:
+        self._actions = np.array(actions)
+        type(self._vector).step_async(self._vector, actions)
+
+    def _step(self) -> Any:
+        result = obs, rewards, dones, infos = type(self._vector).step_wait(self._vector)
+        previous, actions, rule = self._obs, self._actions, self._rule
+        self._obs = next_obs = select(stack([obs]), 0)  # a copy
+        truncated = [bool(info.get("TimeLimit.truncated")) for info in infos]
+        terminated = [bool(done) and not cut for done, cut in zip(dones, truncated, strict=True)]
+        if dones.any():  # `obs` already belongs to the next episode
+            ends = enumerate(zip(dones, infos, strict=True))
+            next_obs = stack(
+                [info["terminal_observation"] if end else select(obs, i) for i, (end, info) in ends]
+            )
+        steps = enumerate(zip(actions, rewards.tolist(), terminated, infos, strict=True))
+        failed = [
+            bool(rule and rule(select(previous, i), action, reward, select(next_obs, i), end, info))
+            for i, (action, reward, end, info) in steps
+        ]
+        row = previous, actions, rewards.copy(), next_obs, terminated, truncated, failed
+        self._steps.append((*row, self._origin))
+        self._origin = dones * int(Origin.OWN)
+        return result
+
+
+def open_source(env: VecEnv, task: Task, obs: Any, fresh: bool) -> WrapperSource | VectorSource:
+    """The source for a model's environment. `obs` is its raw observation now."""
+    seen = []
+    while isinstance(env, VecEnvWrapper):
+        seen.append(name := type(env).__name__)
+        if name not in _VEC_WRAPPERS or seen.count("VecNormalize") > 1:
+            raise SurefootError(
+                f"{name} may change what the policy sees, in a way that a run cannot repeat. Use "
+                "a Gymnasium wrapper on each environment instead, such as FrameStackObservation."
+            )
+        env = env.venv
+    stacks = [layers(printed) for printed in env.env_method("__str__")]
+    if not any("ChooseStarts" in names for names in stacks):
+        return VectorSource(env, task, obs, fresh)
+    for names in stacks:
+        outermost = next((name for name in names if name not in _MONITORS), "another environment")
+        if outermost != "ChooseStarts":
+            raise SurefootError(
+                f"ChooseStarts must see what the policy sees, but {outermost} lies outside it. "
+                "Apply it last, to every environment: it sets the state beneath inner wrappers."
+            )
+    if task.env is not None or task.failure is not None:
+        raise SurefootError(
+            "With ChooseStarts, declare the task there: ChooseStarts(env, failure=...). "
+            "The recorder takes it over."
+        )
+    return WrapperSource(env)
+
+
+def _recognise(vector: VecEnv, task: Task) -> tuple[Description, FailureRule | None]:
+    """The task and its failure rule, from an environment like those in training."""
+    found, cap = (vector.envs[0], None) if isinstance(vector, DummyVecEnv) else _in_worker(vector)
+    env = found if task.env is None else task.env
+    simulator = open_simulator(replace(task, env=env, episode_cap=cap), compiled=False)
+    record = as_registered(simulator)
+    simulator.close()
+    if isinstance(env, _Elsewhere):
+        record = replace(record, name=env.name)
+    spaces = describe(vector.observation_space, vector.action_space)
+    described = Description(record, simulator.variant, spaces, {"starts": "env"}, Checked(0))
+    return described, simulator.failure
+
+
+class _Elsewhere(gym.Env):
+    """The spaces of an environment that exists only in another process."""
+
+    def __init__(self, vector: VecEnv, name: str) -> None:
+        self.observation_space, self.action_space = vector.observation_space, vector.action_space
+        self.name = name
+
+
+def _in_worker(vector: VecEnv) -> tuple[Any, int]:
+    """A worker's environment, by its id if that makes it again, and its cap."""
+    (printed,) = vector.env_method("__str__", indices=0)
+    name = re.findall(r"<([^<> ]+)", printed)[-1]
+    limited = "TimeLimit" in layers(printed)
+    cap = vector.get_attr("_max_episode_steps", 0)[0] if limited else DEFAULT_CAP
+    # A worker dies if it is asked for what it cannot pickle, as other specs may be.
+    listed = name in gym.registry and isinstance(gym.registry[name].entry_point, str | type)
+    if listed and is_transparent(printed) and is_stock(vector.get_attr("spec", 0)[0]):
+        return name, cap
+    return _Elsewhere(vector, name), cap

@@ -1,0 +1,222 @@
+"""`ChooseStarts`: Surefoot's start selectors, around any Gymnasium environment."""
+
+import secrets
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from surefoot.core.arrays import stream
+from surefoot.core.errors import SurefootError
+from surefoot.core.networks import Agent
+from surefoot.core.options import parse
+from surefoot.core.protocols import FailureRule
+from surefoot.core.records import Origin, Starts, Transitions, join, own_starts, take
+from surefoot.core.settings import StartSettings
+from surefoot.core.state_space import StateSpace
+from surefoot.envs.naming import import_named, is_import_path
+from surefoot.envs.quick_check import Checked, quick_check
+from surefoot.envs.simulator import Simulator
+from surefoot.envs.task import EnvLike, Task, open_simulator
+from surefoot.sb3.tasks import Description, as_registered
+from surefoot.starts.choose import make_selector, next_starts
+from surefoot.starts.context import StartContext
+from surefoot.starts.history import History
+
+_QUEUE_STEPS = 256  # starts that were chosen longer ago are stale
+_UNFILED_ROWS = 4096
+_OWN_RESET = own_starts(1, 0, stream(0, "unused"))
+_COLUMN_TYPES = "f4", "f4", "f4", "f4", "?", "?", "?", "i1", "f4", "f8"
+
+
+class Briefing(NamedTuple):
+    """What the recorder tells each wrapper about the training."""
+
+    agent: Agent | None
+    gamma: float
+    progress: float
+    progress_per_step: float
+
+
+class _NoModel(SurefootError):
+    """A selector asked for the model before any recorder gave one."""
+
+
+class _Overheard(gym.Wrapper):
+    """Lets `Simulator` drive the environment while the learner's arguments and results pass."""
+
+    arguments: dict[str, Any]
+    result: Any
+
+    def reset(self, **_: Any) -> Any:
+        self.result = self.env.reset(**self.arguments)
+        return self.result
+
+    def step(self, action: Any) -> Any:
+        self.result = self.env.step(action)
+        return self.result
+
+
+class ChooseStarts(gym.Wrapper):
+    """Starts training episodes where a selector chooses. Apply it last, to each environment.
+
+    A `Recorder` on the same training hands it the model. When that training ends, the environment
+    goes back to its own resets, so that evaluating on it is fair.
+
+    Args:
+        env: The environment; or an id, a factory or a `Task`, as `surefoot.train` takes.
+        failure: `"terminated"`, `"none"`, or a function. Known environments have theirs built in.
+        state_space: How to read, set and bound the simulator's state.
+        **settings: Any field of `surefoot.core.settings.StartSettings`, such as `starts`,
+            `own_share` or `episode_cut`. `starts` may also be a selector of your own.
+    """
+
+    def __init__(
+        self,
+        env: EnvLike,
+        *,
+        failure: FailureRule | str | None = None,
+        state_space: StateSpace | str | None = None,
+        **settings: Any,
+    ) -> None:
+        if hasattr(env, "num_envs"):
+            raise SurefootError(
+                "ChooseStarts wraps one environment, not a vector of them. "
+                "Use make_vec_env(..., wrapper_class=ChooseStarts)."
+            )
+        simulator = open_simulator(Task(env, failure, state_space), compiled=False)
+        super().__init__(simulator.env)
+        starts = settings.get("starts")
+        if isinstance(starts, str) and is_import_path(starts):
+            starts = import_named(starts)
+        custom = starts if callable(starts) else None
+        self._settings = parse(StartSettings, settings | ({"starts": "custom"} if custom else {}))
+        self._selector = make_selector(self._settings, simulator.state_space, custom)
+        self._simulator, self._record = simulator, as_registered(simulator)
+        self._checked = _check_unseen(simulator) if self._selector else Checked(0)
+        self._applies_cap = not isinstance(env, gym.Env)  # an instance brings its own limit
+        simulator.env = self._overheard = _Overheard(simulator.env)
+        self._history, self._seed = History(), secrets.randbits(63)
+        self._briefing, self._briefed_at = Briefing(None, 0.99, 0.0, 0.0), 0
+        self._queue: Starts | None = None
+        self._queued_at = self._steps = 0
+        self._unfiled: list[tuple[Any, ...]] = []
+        self._undrained: list[Transitions] | None = None  # a list while a recorder listens
+        self._resting = self._begun = False
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        """Reset as asked, then move to the chosen start, beneath all inner wrappers."""
+        self._overheard.arguments = {"seed": seed, "options": options}
+        if seed is not None:
+            self._seed, self._queue = seed, None
+        start = _OWN_RESET if self._resting else self._next_start()
+        chosen, self._begun = bool(start.chosen[0]), True
+        self._obs = self._simulator.reset(0, start.state[0] if chosen else None)
+        self._opening = Origin.CHOSEN if chosen else Origin.OWN, start.score[0]
+        self._steps_left = int(start.cut[0])
+        return self._overheard.result
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        """Step as the environment does. A selector's cut is a truncation."""
+        if not self._begun:
+            raise gym.error.ResetNeeded("Call reset before step.")
+        state, taken = self._simulator.state(), np.array(action)
+        next_obs, reward, terminated, capped, failed = self._simulator.step(action)
+        raw, _, _, truncated, info = self._overheard.result
+        self._steps_left -= 1
+        cut = self._steps_left <= 0 or (capped and self._applies_cap)
+        truncated = bool(truncated or (cut and not terminated))
+        if not self._resting:
+            ends = terminated, truncated and not terminated, failed
+            self._unfiled.append((self._obs, taken, reward, next_obs, *ends, *self._opening, state))
+            self._steps += 1
+            if len(self._unfiled) >= _UNFILED_ROWS:
+                self._file()
+            self._opening = Origin.FOLLOWS, np.nan
+        self._obs = next_obs
+        return raw, reward, terminated, truncated, info
+
+    # The recorder calls the next four through `VecEnv.env_method`, perhaps from another process.
+
+    def surefoot_attach(self) -> Description:
+        """Begin keeping rows for a recorder, and describe the task."""
+        self._file()
+        self._undrained, self._resting = [], False
+        if self._begun and self._opening[0] == Origin.FOLLOWS:
+            self._opening = Origin.RESUMES, np.nan
+        simulator, checked = self._simulator, self._checked
+        self._checked = Checked(checked.state_size)  # its steps are to be counted once
+        settings = asdict(self._settings)
+        return Description(self._record, simulator.variant, simulator.spaces, settings, checked)
+
+    def surefoot_brief(self, briefing: Briefing) -> None:
+        """Take the model as it stands."""
+        self._briefing, self._briefed_at, self._queue = briefing, self._steps, None
+
+    def surefoot_drain(self) -> Transitions | None:
+        """The rows since the last call."""
+        self._file()
+        pieces, self._undrained = self._undrained, []
+        return join(pieces) if pieces else None
+
+    def surefoot_detach(self) -> None:
+        """Training is over: go back to the environment's own resets."""
+        self._undrained, self._resting = None, True
+
+    def _file(self) -> None:
+        if not self._unfiled:
+            return
+        obs, actions, *rest = zip(*self._unfiled, strict=True)
+        taken = self._simulator.spaces.from_env(np.array([np.ravel(a) for a in actions]))
+        rows = Transitions(*map(np.array, (obs, taken, *rest), _COLUMN_TYPES))
+        self._unfiled = []
+        self._history.add(rows)
+        if self._undrained is not None:
+            self._undrained.append(rows)
+
+    def _next_start(self) -> Starts:
+        stale = self._steps - self._queued_at > _QUEUE_STEPS
+        if self._queue is None or not len(self._queue.seed) or stale:
+            self._queue, self._queued_at = self._choose(), self._steps
+        start, self._queue = take(self._queue, slice(1)), take(self._queue, slice(1, None))
+        return start
+
+    def _choose(self) -> Starts:
+        self._file()  # SB3 resets before any callback sees the episode's last step
+        simulator, briefing = self._simulator, self._briefing
+        since = self._steps - self._briefed_at
+        context = StartContext(
+            settings=self._settings,
+            spaces=simulator.spaces,
+            state_space=simulator.state_space,  # type: ignore[arg-type]
+            history=self._history,
+            agent=self._agent,
+            progress=min(1.0, briefing.progress + since * briefing.progress_per_step),
+            gamma=briefing.gamma,
+            seed=self._seed,
+            rng=stream(self._seed, "starts", self._steps),
+        )
+        try:
+            return next_starts(self._selector, context, self._checked.state_size)
+        except _NoModel:
+            if self._steps:
+                raise
+            return _OWN_RESET  # SB3's first reset precedes its callbacks
+
+    def _agent(self) -> Agent:
+        if self._briefing.agent is None:
+            raise _NoModel(
+                f"starts={self._settings.starts!r} scores states with the model, which a recorder "
+                "hands over. Pass callback=surefoot.sb3.Recorder(out) to `learn`."
+            )
+        return self._briefing.agent
+
+
+def _check_unseen(simulator: Simulator) -> Checked:
+    """Try the state space. Its seeded resets must not leave all unseeded environments alike."""
+    base = simulator.base
+    generator = base._np_random, base._np_random_seed
+    checked = quick_check(simulator)
+    base._np_random, base._np_random_seed = generator
+    return checked
