@@ -22,7 +22,7 @@ from surefoot.core.records import Transitions, join, take
 from surefoot.ensemble.critic import action_features
 from surefoot.ensemble.guard import Forecast
 from surefoot.ensemble.labels import risk_labels
-from surefoot.learners.descent import descend, fresh_moments
+from surefoot.learners.descent import fresh_moments
 from surefoot.runs.run import Run
 
 _HIDDEN = (32, 32)
@@ -30,6 +30,7 @@ _HEADS = 10
 _UPDATES = 2500
 _BATCH = 128
 _LEARNING_RATE = 1.5e-2
+_WEIGHT_DECAY = 0.02
 _TARGET_RATE = 0.2
 _SHARES = np.array([0.35, 0.65])  # of a batch: rows far from a failure, and rows shortly before one
 _MOST_ROWS = 30_000  # of either kind
@@ -99,31 +100,34 @@ def fit_forecast(
     room = 1 << (len(log.obs) - 1).bit_length()
     padded = _Evidence(*(np.resize(np.float32(c), (room, *c.shape[1:])) for c in evidence))
     start = MLP(first.weights, first.biases, "silu")
-    net = jax.device_get(_fit(start, padded, batches, heads / horizon))
+    countdown = np.eye(heads) + heads / horizon * (np.eye(heads, k=1) - np.eye(heads))
+    net = jax.device_get(_fit(start, padded, batches, np.float32(countdown)))
     weight, bias = (x[-1][:, heads - 1 :: heads].copy() for x in (net.weights, net.biases))
     last_head = MLP((*net.weights[:-1], weight), (*net.biases[:-1], bias), net.activation)
     return Forecast(normaliser, last_head, categories)
 
 
 @jax.jit
-def _fit(start: MLP, evidence: _Evidence, batches: Array, advance: float) -> MLP:
+def _fit(start: MLP, evidence: _Evidence, batches: Array, countdown: Array) -> MLP:
     schedule = optax.cosine_decay_schedule(_LEARNING_RATE, len(batches))
-    optimiser = optax.flatten(optax.adam(schedule))
+    optimiser = optax.flatten(optax.adamw(schedule, weight_decay=_WEIGHT_DECAY))
 
     def logits(net: MLP, x: Array, features: Array) -> Array:
         return jnp.sum(net(x).reshape(*features.shape, -1) * features[..., None], axis=1)
 
     def loss_of(net: MLP, rows: _Evidence, goal: Array) -> Array:
-        losses = optax.sigmoid_binary_cross_entropy(logits(net, rows.x, rows.features), goal)
-        return jnp.mean(rows.weight[:, None] * losses)
+        logit = logits(net, rows.x, rows.features)
+        # This has the cross-entropy's gradient, and compiles faster.
+        error = jax.lax.stop_gradient(jax.nn.sigmoid(logit) - goal)
+        return jnp.mean(rows.weight[:, None] * error * logit)
 
     def step(carry: tuple[MLP, MLP, Any], batch: Array) -> tuple[tuple[MLP, MLP, Any], None]:
         net, target, moments = carry
         rows = _Evidence(*(column.at[batch].get(mode="promise_in_bounds") for column in evidence))
-        same = jax.nn.sigmoid(logits(target, rows.next_x, rows.next_features))
-        later = advance * jnp.pad(same[:, :-1], ((0, 0), (1, 0))) + (1 - advance) * same
+        later = jax.nn.sigmoid(logits(target, rows.next_x, rows.next_features)) @ countdown
         goal = rows.failed[:, None] + rows.goes_on[:, None] * later
-        net, moments = descend(optimiser, net, moments, jax.grad(loss_of)(net, rows, goal))
+        updates, moments = optimiser.update(jax.grad(loss_of)(net, rows, goal), moments, net)
+        net = optax.apply_updates(net, updates)
         return (net, optax.incremental_update(net, target, _TARGET_RATE), moments), None
 
     return jax.lax.scan(step, (start, start, fresh_moments(optimiser, start)), batches)[0][0]
