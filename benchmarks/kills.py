@@ -48,8 +48,10 @@ def trial(env, steps, kills, longest, folder, rng):
     complete(start(env, steps, folder / "unbroken"))
     expected, stages, same, repeated = digests(folder / "unbroken"), [], [], 0
     while len(stages) < kills:
-        out = folder / f"broken-{len(same)}"
+        out, first = folder / f"broken-{len(same)}", len(stages)
         while len(stages) < kills and manifest(out).get("status") != "complete":
+            if len(stages) >= first + 3 and len(set(stages[-3:])) == 1:
+                break  # this stage outlasts `longest`, so spend the other kills on a new run
             with start(env, steps, out) as process:
                 if rng.random() < 0.8:
                     wait_for_a_commit(process, out)

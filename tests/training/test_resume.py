@@ -189,6 +189,7 @@ def test_an_interrupted_port_resumes_exactly(tmp_path, pole_run, tiny):
         ({"steps": 299}, "can only grow"),
         ({"failure": "none"}, "failure: 'terminated' there"),
         ({"state_space": None}, "state_space"),
+        ({"env": surefoot.Task(Drift(), episode_cap=9), "episode_cap": None}, "40 there, not 9"),
         ({"env": gym.wrappers.ClipReward(Drift(), 0, 1)}, "ClipReward"),
     ],
 )

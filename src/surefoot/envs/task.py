@@ -62,9 +62,10 @@ class Task:
         )
 
 
-def open_simulator(task: Task, compiled: bool = True) -> Simulator:
-    """Make the task's environment. Outer declarations override inner and built-in ones."""
+def open_simulator(task: Task, compiled: bool = True, stored_cap: int | None = None) -> Simulator:
+    """Make the task's environment. Outer declarations override inner, stored and built-in ones."""
     task, name, made_here = _resolve(task)
+    task = replace(task, episode_cap=task.episode_cap or stored_cap)
     registered = isinstance(task.env, str)
     env: Any = make_registered(task.env) if isinstance(task.env, str) else task.env
     spaces = describe(env.observation_space, env.action_space)

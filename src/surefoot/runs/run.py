@@ -134,7 +134,7 @@ class Run:
             "obs": (rows, spaces.obs_size),
             "next_obs": (rows, spaces.obs_size),
             "action": (rows, spaces.action_width),
-            "state": (rows, *np.shape(columns.get("state"))[-1:]),
+            "state": (rows, *np.shape(columns.get("state", ()))[-1:]),
         }
         if {name: column.shape for name, column in columns.items()} != shapes or not (
             all(columns[name].dtype == bool for name in ("terminated", "truncated", "failed"))

@@ -80,12 +80,14 @@ def train_seeds(
     """Train one run, or on a compiled port several seeds as one batched program."""
     given, custom_selector = _without_selector(given)
     folders = [None if out is None else Path(out).expanduser() for out in outs]
+    cap = parse(Settings, given).episode_cap
     if resuming := resumes(folders, resume, overwrite):
         given = stored_settings(folders[0], given)  # type: ignore[arg-type]
     asked = parse(Settings, given)
     with ExitStack() as stack:
-        task = dataclasses.replace(task, episode_cap=asked.episode_cap or task.episode_cap)
-        simulator = stack.enter_context(closing(open_simulator(task, asked.compiled)))
+        task = dataclasses.replace(task, episode_cap=cap or task.episode_cap)
+        simulator = open_simulator(task, asked.compiled, asked.episode_cap)
+        stack.enter_context(closing(simulator))
         settings = resolve_settings(given, simulator)
         check_sizes(settings, simulator.spaces)
         if len(folders) > 1 and not simulator.port:

@@ -23,6 +23,8 @@ from surefoot.training.moments import Moments
 from surefoot.training.plan import Plan
 from surefoot.training.rejoin import Snapshot, take_snapshot
 
+_HUGE = 1e18  # squares overflow from here, which a normalised layer turns into a finite loss
+
 
 class _Saved(NamedTuple):
     """What a resumed run needs besides its log."""
@@ -70,7 +72,9 @@ class Trainee:
             any_length = path[0].name in ("queue", "snapshot")
             if leaf is None or leaf.shape[any_length:] != np.shape(expected)[any_length:]:
                 raise BadFile(f"{run.path / file.path} does not fit the run's settings.")
-        memory, self._moments, self.queue, block, self.snapshot = outline.unflatten(leaves)
+        memory, self._moments, self.queue, block, self.snapshot = jax.tree.unflatten(
+            outline, leaves
+        )
         self.block = int(block[0]), int(block[1])
         self._rescale()
         for rows in run.pieces():
@@ -160,6 +164,8 @@ class Trainee:
         tensors = {jax.tree_util.keystr(path): leaf for path, leaf in leaves}
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(memory)):
             raise self._diverged("weights hold NaN or infinity")
+        if max(abs(leaf).max() for leaf in jax.tree.leaves(memory.learning.state.net)) > _HUGE:
+            raise self._diverged(f"weights are past {_HUGE:g}")
         actor = self._learner.actor(memory.learning.state.net, self.scales.normaliser)
         manifest, step = self.writer.manifest, self.history.steps
         manifest.resume = self.writer.store(f"resume/{step:09d}", tensors)
