@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from surefoot.core.guard_settings import GuardSettings
-from surefoot.core.options import Count, Natural, Seed, Share, option
+from surefoot.core.options import Count, Natural, NonNegative, Seed, Share, option
 
 Selection = Literal["auto", "all", "diversity", "best", "random", "custom"]
 VoteName = Literal[
@@ -45,9 +45,15 @@ class EnsembleSettings(GuardSettings):
     risk_updates: Annotated[int, Meta(ge=1, le=100_000)] = option(
         1500, "Gradient steps that fit each member's risk network."
     )
-    critic_updates: Count = option(5000, "Gradient steps that fit the vote's critic.")
+    critic_updates: Annotated[int, Meta(ge=1, le=1_000_000)] = option(
+        3000, "Gradient steps that fit the vote's critic."
+    )
+    rehearsal: bool = option(True, "Choose the favourite and its margin in a model of the log.")
+    switch_margin: NonNegative | None = option(
+        None, "Favour the last checkpoint by this much, unrehearsed. 0 is the plain critic vote."
+    )
     risk_gamma: Annotated[float, Meta(ge=0, lt=1)] = option(0.98, "The discount on failures.")
-    risk_tolerance: Share = option(0.03, "Members this close to the lowest risk compete on value.")
+    risk_tolerance: Share = option(0.01, "Members this close to the lowest risk compete on value.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -55,7 +55,7 @@ class MLP(eqx.Module):
         """What follows each hidden layer. It has no parameters of its own."""
         if self.layer_norm:
             xp = namespace(x)
-            x = x * (xp.mean(x * x, axis=-1, keepdims=True) + 1e-5) ** -0.5
+            x = x * (1 / xp.sqrt(xp.sum(x * x, axis=-1, keepdims=True) / x.shape[-1] + 1e-5))
         return ACTIVATIONS[self.activation](x)
 
 

@@ -1,10 +1,10 @@
 """Measuring stored policies on fresh episodes, which choose nothing."""
 
+import dataclasses
 from collections.abc import Iterable
 from contextlib import closing, suppress
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from surefoot.core.arrays import Array, stream
@@ -72,7 +72,7 @@ def evaluate(
         summarise(take(episodes, rows), simulator.failure is not None)
         for rows in np.split(np.arange(len(episodes.returns)), conditions)
     ]
-    result = msgspec.to_builtins(asked) | each[0]
+    result = dataclasses.asdict(asked) | each[0]
     result |= {
         "env": simulator.record.name,
         "episode_cap": simulator.record.episode_cap,

@@ -10,6 +10,7 @@ from surefoot.core.arrays import Array, stream
 from surefoot.core.ensemble_settings import EnsembleSettings
 from surefoot.core.errors import SurefootError
 from surefoot.core.networks import Actor
+from surefoot.ensemble.critic import CriticVote
 from surefoot.ensemble.diversity import diversity_matrix, rank_subsets, subset_diversity, windows
 from surefoot.ensemble.own import own_function
 from surefoot.ensemble.panel import Panel, seat
@@ -48,6 +49,10 @@ class Assembly:
         tried = 0 if subsets[0] in known else self._affordable(len(subsets))
         panel = self._seat(subsets[: max(tried, 1)])
         best = self._validate(panel, subsets[:tried], keep=1)[0] if tried else 0
+        if isinstance(vote := panel.everyone.vote, CriticVote):
+            margin = float(vote.bonus.max())
+            favourite = panel.everyone.checkpoints[vote.bonus.argmax()] if margin else None
+            self._facts |= {"favourite": favourite, "margin": margin, "rehearsed": vote.rehearsed}
         return panel.candidate(best), self._facts | {"members": list(subsets[best])}
 
     def _usable_actors(self) -> dict[int, Actor]:

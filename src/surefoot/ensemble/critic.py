@@ -1,6 +1,7 @@
 """The critic vote: among the members near the lowest risk, the one of highest value acts."""
 
 import equinox as eqx
+import numpy as np
 
 from surefoot.core.arrays import Array, namespace, sigmoid
 from surefoot.core.networks import MLP, Normaliser
@@ -39,10 +40,16 @@ class Critic(eqx.Module):
 
 
 class CriticVote(eqx.Module):
-    """Generalised policy improvement over the checkpoints, with risk before value."""
+    """Generalised policy improvement over the checkpoints, with risk before value.
+
+    Of twenty noisy estimates the best is often a mistake, so one member is the favourite. It
+    gives way only to a member that is safer, or more valuable, by a margin.
+    """
 
     critic: Critic
+    bonus: Array  # (members, 1): the margin for the favourite, and 0 for the rest
     tolerance: float = eqx.field(static=True)  # 1 ranks by value alone
+    rehearsed: bool = eqx.field(static=True, default=False)
 
     def judge(self, obs: Array, proposals: Array) -> tuple[Array, Array]:
         """Each member's risk logit and value of its own proposal: (members, batch)."""
@@ -52,5 +59,11 @@ class CriticVote(eqx.Module):
     def __call__(self, obs: Array, proposals: Array, allowed: Array) -> Choice:
         xp = namespace(obs)
         logit, value = self.judge(obs, proposals)
-        risk = sigmoid(logit) if allowed is None else xp.where(allowed, sigmoid(logit), 3.0)
-        return highest(value, proposals, risk <= xp.min(risk, axis=0) + self.tolerance)
+        risk = sigmoid(logit) if allowed is None else xp.where(allowed, sigmoid(logit), xp.inf)
+        safe = risk - self.bonus <= xp.min(risk, axis=0) + self.tolerance
+        return highest(value + self.bonus, proposals, safe)
+
+
+def favouring(favourite: int, members: int, margin: float) -> Array:
+    """A `CriticVote`'s bonus."""
+    return np.where(np.arange(members) == favourite, margin, 0).astype(np.float32)[:, None]

@@ -4,6 +4,7 @@ risk_i(s, a)  <-  failed + (1 - failed) (1 - terminated) risk_gamma risk_i(s', p
 value_i(s, a) <-  reward + (1 - terminated) gamma value_i(s', pi_i(s'))
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -17,15 +18,19 @@ from surefoot.core.ensemble_settings import EnsembleSettings
 from surefoot.core.errors import BadNumber
 from surefoot.core.networks import MLP, Pool, init_mlp, standardiser
 from surefoot.core.records import Transitions
-from surefoot.ensemble.critic import Critic, CriticVote, action_features
-from surefoot.learners.descent import descend, fresh_moments
+from surefoot.core.spaces import Spaces
+from surefoot.ensemble.critic import Critic, CriticVote, action_features, favouring
+from surefoot.ensemble.rehearsal import audition, rehearse
+from surefoot.learners.descent import descend, fresh_moments, padded
 from surefoot.runs.run import Run
 
 _HIDDEN = (64, 64)
 _BATCH = 128
 _LEARNING_RATE = 3e-3
 _TARGET_RATE = 0.05
-_VALUE_WEIGHT = 5.0
+_VALUE_WEIGHT = 2.0
+_MARGIN = 0.3  # for the last checkpoint, where rehearsal cannot choose
+_MAX_ROWS = 200_000
 _MAX_NUMBERS = 24_000_000  # held for the fit; a longer log is sampled
 _MAX_GAMMA = 0.999
 
@@ -49,35 +54,50 @@ def fit_critic_vote(
     """The critic vote over `pool`, fitted on the run's log."""
     spaces, members = run.manifest.spaces, len(pool)
     row_numbers = 2 * spaces.obs_size + (members + 1) * spaces.action_width + 4
-    log = run.sample(min(_MAX_NUMBERS // row_numbers, _BATCH * settings.critic_updates), rng)
+    log = run.sample(min(_MAX_NUMBERS // row_numbers, _MAX_ROWS), rng)
     gamma = min(float(run.manifest.settings.get("gamma", 0.99)), _MAX_GAMMA)
+    rehearses = settings.rehearsal and settings.switch_margin is None
+    with ThreadPoolExecutor(1) as other_core:
+        staging = rehearses and other_core.submit(audition, run, log, pool, rng.spawn(1)[0])
+        critic = _fit_critic(log, spaces, pool, gamma, settings, rng)
+    margin = _MARGIN if settings.switch_margin is None else settings.switch_margin
+    tolerance = settings.risk_tolerance if log.failed.any() else 1.0
+    vote = CriticVote(critic, favouring(members - 1, members, margin), tolerance)
+    stage = staging and staging.result()
+    return rehearse(stage, pool, vote) if stage else vote
+
+
+def _fit_critic(
+    log: Transitions,
+    spaces: Spaces,
+    pool: Pool,
+    gamma: float,
+    settings: EnsembleSettings,
+    rng: np.random.Generator,
+) -> Critic:
     evidence = _evidence(log, pool, gamma, settings.risk_gamma)
     features = action_features(log.action[:1], spaces.action.categories).shape[-1]
     critic = Critic(
         standardiser(log.obs.mean(0, np.float64), log.obs.std(0, np.float64), spaces.one_hot),
-        _same_for_all(init_mlp(rng, (spaces.obs_size, *_HIDDEN, 2 * features)), members),
-        members,
+        _same_for_all(init_mlp(rng, (spaces.obs_size, *_HIDDEN, 2 * features)), len(pool)),
+        len(pool),
         spaces.action.categories,
     )
     batches = rng.integers(len(log.obs), size=(settings.critic_updates, _BATCH), dtype=np.int32)
-    # Rounding the length up lets runs of similar size share one compiled program.
-    room = 1 << (len(log.obs) - 1).bit_length()
-    padded = Evidence(*(np.resize(column, (room, *column.shape[1:])) for column in evidence))
-    net = jax.device_get(_fit(critic, padded, batches))
+    net = jax.device_get(_fit(critic, Evidence(*padded(evidence)), batches))
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(net)):
         raise BadNumber("The vote's critic diverged. Build the ensemble with a lower `gamma`.")
-    tolerance = settings.risk_tolerance if log.failed.any() else 1.0
-    return CriticVote(eqx.tree_at(lambda c: c.net, critic, net), tolerance)
+    return eqx.tree_at(lambda c: c.net, critic, net)
 
 
 def _same_for_all(net: MLP, members: int) -> MLP:
     """Start every member's heads alike, so that only their policies tell them apart."""
     weight, bias = (np.repeat(0.1 * x[-1], members, axis=1) for x in (net.weights, net.biases))
-    return MLP((*net.weights[:-1], weight), (*net.biases[:-1], bias))
+    return MLP((*net.weights[:-1], weight), (*net.biases[:-1], bias), layer_norm=True)
 
 
 def _evidence(log: Transitions, pool: Pool, gamma: float, risk_gamma: float) -> Evidence:
-    chunk = max(1, 20_000 // len(pool))
+    chunk = max(1, 2000 // len(pool))
     firsts = range(0, len(log.obs), chunk)
     proposals = [pool.propose(log.next_obs[i : i + chunk]).swapaxes(0, 1) for i in firsts]
     goes_on = (~log.terminated).astype(np.float32)

@@ -116,7 +116,7 @@ def _taxi(env: Any) -> Known:
 
 _KNOWN: dict[str, Known | Callable[[Any], Known]] = {
     "classic_control.cartpole": _classic(
-        ports.CARTPOLE, (2.2, 1.5, 0.15, 1.0), ended=ports.cartpole_fallen, failure=terminated
+        ports.CARTPOLE, (2.38, 1.5, 0.15, 1.0), ended=ports.cartpole_fallen, failure=terminated
     ),
     "classic_control.pendulum": _classic(ports.PENDULUM, (math.pi, 8.0)),
     "classic_control.mountain_car": _classic(ports.MOUNTAIN_CAR, (0.49, 0.07), (-1.2, -0.07)),

@@ -11,7 +11,7 @@ from surefoot.core.settings import Settings
 from surefoot.envs.simulator import Simulator
 
 _BY_ALGO: dict[str, dict[str, Any]] = {
-    "dqn": {"batch_size": 64, "tau": 0.03, "n_steps": 3, "layer_norm": True},
+    "dqn": {"batch_size": 64, "tau": 0.3, "n_steps": 4, "layer_norm": True},
     "ddpg": {"n_critics": 1, "policy_delay": 1, "target_policy_noise": 0.0},  # Lillicrap et al.
     "td3": {},
     "sac": {},

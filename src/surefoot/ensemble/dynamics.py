@@ -1,0 +1,115 @@
+"""A one-step model of the simulator, learned from the log alone."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from surefoot.core.arrays import Array, namespace
+from surefoot.core.networks import MLP, Normaliser, init_mlp, standardiser
+from surefoot.core.records import Transitions
+from surefoot.core.spaces import Spaces
+from surefoot.ensemble.critic import action_features
+from surefoot.learners.descent import descend, fresh_moments, padded
+
+_HIDDEN = (64, 64)
+_UPDATES = 3000
+_BATCH = 64
+_LEARNING_RATE = 1e-2
+_HELD_OUT = 10  # one row in so many measures the error
+_LEEWAY = 0.05  # of the logged range, beyond which the model knows nothing
+
+
+class Prediction(NamedTuple):
+    """What the model expects of a step. Leaving the logged range counts as a final failure."""
+
+    next_obs: Array
+    reward: Array
+    terminated: Array
+    failed: Array
+
+
+class Dynamics(eqx.Module):
+    """The network gives the observation's change and the reward, then two logits."""
+
+    normaliser: Normaliser
+    net: MLP
+    effect_mean: Array
+    effect_spread: Array
+    final_rewards: Array  # of a step that terminates: without failure, and with it
+    low: Array
+    high: Array
+    categories: int = eqx.field(static=True)
+
+    def inputs(self, obs: Array, action: Array) -> Array:
+        """What the network reads."""
+        encoded = action_features(action, self.categories) if self.categories else action
+        return namespace(obs).concat([self.normaliser(obs), encoded], axis=-1)
+
+    def __call__(self, obs: Array, action: Array) -> Prediction:
+        out = self.net(self.inputs(obs, action))
+        effect = self.effect_mean + self.effect_spread * out[:, :-2]
+        moved = obs + effect[:, :-1]
+        next_obs = jnp.clip(moved, self.low, self.high)
+        lost = jnp.any(next_obs != moved, axis=1)
+        terminated, failed = lost | (out[:, -2] > 0), lost | (out[:, -1] > 0)
+        final = jnp.where(failed, self.final_rewards[1], self.final_rewards[0])
+        return Prediction(next_obs, jnp.where(terminated, final, effect[:, -1]), terminated, failed)
+
+
+def fit_dynamics(
+    log: Transitions, spaces: Spaces, rng: np.random.Generator
+) -> tuple[Dynamics, float]:
+    """The model, and the error that nine in ten held-out steps stay within, in deviations."""
+    # A final reward is often a jump, which a smooth network would smear over its neighbours.
+    usual = _mean(log.reward[~log.terminated])
+    effects = np.column_stack([log.next_obs - log.obs, np.where(log.terminated, usual, log.reward)])
+    mean, spread = effects.mean(0, np.float64), effects.std(0, np.float64)
+    encoded = spaces.action.categories or spaces.action_width
+    net = init_mlp(rng, (spaces.obs_size + encoded, *_HIDDEN, spaces.obs_size + 3))
+    seen = np.concatenate([log.obs, log.next_obs])
+    leeway = _LEEWAY * np.ptp(seen, axis=0)
+    model = Dynamics(
+        standardiser(log.obs.mean(0, np.float64), log.obs.std(0, np.float64), spaces.one_hot),
+        MLP(net.weights, net.biases, "tanh"),
+        mean.astype(np.float32),
+        spread.astype(np.float32),
+        np.array([_mean(log.reward[log.terminated & (log.failed == f)]) for f in (False, True)]),
+        seen.min(0) - leeway,
+        seen.max(0) + leeway,
+        spaces.action.categories,
+    )
+    inputs = model.inputs(log.obs, log.action)
+    standard = (effects - mean) / np.where(spread > 1e-6 * abs(mean), spread, np.inf)
+    goals = np.column_stack([standard, log.terminated, log.failed]).astype(np.float32)
+    held_out, used = np.split(rng.permutation(len(inputs)), [len(inputs) // _HELD_OUT + 1])
+    batches = rng.choice(used.astype(np.int32), (_UPDATES, _BATCH))
+    net = jax.device_get(_fit(model.net, *padded((inputs, goals)), batches))
+    held_out = held_out[~log.terminated[held_out]]
+    misses = (net(inputs[held_out]) - goals[held_out])[:, :-2]
+    # A quantile, because a rare bump into a limit does not spoil a model.
+    error = np.quantile(abs(misses), 0.9, axis=0).max() if len(held_out) else np.inf
+    return eqx.tree_at(lambda m: m.net, model, net), float(error)
+
+
+def _mean(values: Array) -> np.float32:
+    return np.float32(values.mean() if len(values) else 0)
+
+
+@jax.jit
+def _fit(net: MLP, inputs: Array, goals: Array, batches: Array) -> MLP:
+    optimiser = optax.flatten(optax.adam(optax.cosine_decay_schedule(_LEARNING_RATE, len(batches))))
+    is_logit = jnp.arange(goals.shape[1]) >= goals.shape[1] - 2
+
+    def step(carry: tuple[MLP, Any], batch: Array) -> tuple[tuple[MLP, Any], None]:
+        net, moments = carry
+        out, pull_back = jax.vjp(lambda net: net(inputs[batch]), net)
+        # The gradients of the cross-entropy and of Huber's loss are both a clipped residual.
+        residual = jnp.where(is_logit, jax.nn.sigmoid(out), out) - goals[batch]
+        (gradient,) = pull_back(jnp.clip(residual, -1, 1) / len(batch))
+        return descend(optimiser, net, moments, gradient), None
+
+    return jax.lax.scan(step, (net, fresh_moments(optimiser, net)), batches)[0][0]
