@@ -1,12 +1,15 @@
 """The delivered policy as an ONNX graph, traced from the code that `decide` runs."""
 
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import ndonnx as ndx
 import numpy as np
+from spox.opset.ai.onnx import v21 as onnx_ops
 
 from surefoot.core.arrays import Array
+from surefoot.core.networks import MLP
 from surefoot.core.spaces import Part
 from surefoot.deploy.policy import Policy
 
@@ -16,7 +19,9 @@ def policy_graph(policy: Policy) -> Any:
     inputs = {_name(part): _argument(part) for part in policy.spaces.observation}
     blocks = list(map(_flatten, policy.spaces.observation, inputs.values()))
     obs = blocks[0] if len(blocks) == 1 else ndx.concat(blocks, axis=1)
-    ensemble, guard = jax.tree.map(ndx.asarray, (policy.ensemble, policy.guard))
+    ensemble, guard = jax.tree.map(
+        _constant, (policy.ensemble, policy.guard), is_leaf=lambda node: isinstance(node, MLP)
+    )
     choice = ensemble(obs)
     action = policy.spaces.to_env(choice.action)
     checkpoints = ndx.asarray(np.array([*ensemble.checkpoints, -1], np.int64))
@@ -30,6 +35,23 @@ def policy_graph(policy: Policy) -> Any:
     if guard is not None:
         model.metadata_props.add(key="horizon", value=str(guard.horizon))
     return model
+
+
+@dataclass(frozen=True)
+class _Weight:
+    """A layer's matrix. ndonnx's own `@` adds a branch for empty arrays, which hides shapes."""
+
+    matrix: Array
+
+    def __rmatmul__(self, x: Array) -> Array:
+        return ndx.asarray(onnx_ops.matmul(x.unwrap_spox(), onnx_ops.const(self.matrix)))
+
+
+def _constant(node: Any) -> Any:
+    if not isinstance(node, MLP):
+        return ndx.asarray(node)
+    weights, biases = map(_Weight, node.weights), map(ndx.asarray, node.biases)
+    return replace(node, weights=tuple(weights), biases=tuple(biases))
 
 
 def _name(part: Part) -> str:
