@@ -1,3 +1,5 @@
+"""The graph and the copy decide as the stored policy does."""
+
 import json
 import subprocess
 import sys

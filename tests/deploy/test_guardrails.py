@@ -1,3 +1,5 @@
+"""Thresholds, fallbacks and constraints."""
+
 import numpy as np
 import pytest
 

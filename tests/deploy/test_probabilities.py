@@ -1,3 +1,5 @@
+"""The arithmetic of calibration, against known answers."""
+
 import numpy as np
 import pytest
 from scipy import stats

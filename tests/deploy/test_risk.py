@@ -1,3 +1,5 @@
+"""The stated probability of failure, and when none is stated."""
+
 import numpy as np
 import pytest
 
