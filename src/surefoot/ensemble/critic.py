@@ -14,7 +14,8 @@ def action_features(actions: Array, categories: int) -> Array:
     xp = namespace(actions)
     if categories:
         return xp.astype(actions == xp.arange(categories, dtype=xp.float32), xp.float32)
-    return xp.concat([xp.ones_like(actions[..., :1]), actions, actions * actions], axis=-1)
+    one = 0 * xp.sum(actions, axis=-1, keepdims=True) + 1  # `ones_like` hides its shape from ONNX
+    return xp.concat([one, actions, actions * actions], axis=-1)
 
 
 class Critic(eqx.Module):
