@@ -99,7 +99,7 @@ def constrained_choice(
     vetoed = ~allowed.any(0)
     action, member = map(np.array, ensemble.vote(obs, proposals, allowed | vetoed))
     # A blend of allowed actions may itself be forbidden. The nearest allowed proposal replaces it.
-    for row in np.flatnonzero((member < 0) & ~vetoed):
+    for row in np.flatnonzero((member < 0) & ~vetoed).tolist():
         if not allows(row, action[[row]])[0]:
             distance = np.linalg.norm(proposals[:, [row]] - action[row], axis=-1)
             action[[row]], member[[row]] = highest(
@@ -126,9 +126,9 @@ def checked_action(answer: Any, spaces: Spaces) -> Array:
     except (TypeError, ValueError):
         action = np.array(np.nan)
     if spaces.discrete:
-        low, high = part.start, part.start + part.categories - 1
-        fits = low <= action <= high and action == np.round(action)
-        wanted = f"a whole number from {low} to {high}"
+        first, last = part.start, part.start + part.categories - 1
+        fits = first <= action <= last and action == np.round(action)
+        wanted = f"a whole number from {first} to {last}"
     else:
         low, high, flat = (np.array(x, part.dtype).ravel() for x in (part.low, part.high, action))
         fits = np.all((low <= flat) & (flat <= high))

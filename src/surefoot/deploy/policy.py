@@ -116,7 +116,7 @@ class Policy:
             choice, vetoed = constrained_choice(
                 self._act, self.spaces, self._constraint, obs, singles()
             )
-        risk = self._risk(obs, choice.action) if self._risk else None
+        risk: Array = self._risk(obs, choice.action) if self._risk else None
         escalated = np.zeros(len(obs), bool) if vetoed is None else vetoed
         if self.threshold is not None:
             escalated = escalated | (risk >= self.threshold)

@@ -114,7 +114,8 @@ def _calibrated(
     judged += [labelled(trace, horizon, length) for trace in fair]
     # The decisions of an episode depend on each other, so together they count once.
     weight = np.concatenate([np.full(len(fails), 1 / len(fails)) for _, fails in judged])
-    slope, offset = platt_scaling(*map(np.concatenate, zip(*judged, strict=True)), weight)
+    logits, labels = map(np.concatenate, zip(*judged, strict=True))
+    slope, offset = platt_scaling(logits, labels, weight)
     peaks = peaks_before_failure(fair, horizon)
     guard = Guard(forecast, peaks, slope, offset, horizon, length, wide)
     writer.manifest.guard = writer.store("policy/guard", to_tensors(guard))

@@ -64,7 +64,7 @@ def peaks_before_failure(traces: Sequence[Trace], horizon: int) -> Array:
     failure. An episode that is shorter than that offers its first decision.
     """
     notices = np.arange(min(horizon, LONGEST_NOTICE))
-    rows = []
+    rows: list[Array] = []
     for trace in traces:
         if trace.failed.any() and len(rows) < _MOST_FAILURES:
             window = trace.scores[: trace.failed.argmax() + 1][-horizon:]
