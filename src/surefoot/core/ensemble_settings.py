@@ -50,7 +50,9 @@ class EnsembleSettings(GuardSettings):
     )
     rehearsal: bool = option(True, "Choose the favourite and its margin in a model of the log.")
     switch_margin: NonNegative | None = option(
-        None, "Favour the last checkpoint by this much, unrehearsed. 0 is the plain critic vote."
+        None,
+        "Favour the last checkpoint by this much; 0 is the plain critic vote. Unset: rehearsal "
+        "decides or, failing that, the critic's own error.",
     )
     risk_gamma: Annotated[float, Meta(ge=0, lt=1)] = option(0.98, "The discount on failures.")
     risk_tolerance: Share = option(0.01, "Members this close to the lowest risk compete on value.")

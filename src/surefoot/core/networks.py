@@ -98,6 +98,11 @@ def standardiser(mean: Array, spread: Array, one_hot: Array) -> Normaliser:
     )
 
 
+def standardiser_of(obs: Array, one_hot: Array) -> Normaliser:
+    """The normaliser that standardises a sample of observations."""
+    return standardiser(obs.mean(0, np.float64), obs.std(0, np.float64), one_hot)
+
+
 class Actor(eqx.Module):
     """A deterministic policy: one checkpoint, or a stack of them."""
 

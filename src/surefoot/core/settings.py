@@ -25,10 +25,10 @@ class LearnerSettings:
     buffer_size: Count = option(1_000_000, "How many recent transitions updates draw from.")
     learning_starts: Natural = option(100, "Steps of random actions before the first update.")
     gamma: Annotated[float, Meta(ge=0, le=1)] = option(0.99, "The discount.")
-    n_steps: Annotated[int, Meta(ge=1, le=100)] = option(1, "Rewards summed in each target.")
+    n_steps: Annotated[int, Meta(ge=1, le=100)] = option(3, "Rewards summed in each target.")
     train_freq: Count = option(1, "Environment steps between rounds of updates.")
     gradient_steps: Annotated[int, Meta(ge=1, le=10_000)] = option(1, "Updates per round.")
-    tau: Share = option(0.005, "How far a target network moves when it is updated.")
+    tau: Share = option(0.03, "How far a target network moves when it is updated.")
     target_update_interval: Count = option(1, "DQN: environment steps between target updates.")
     exploration_fraction: Share = option(0.5, "DQN: share of training over which epsilon falls.")
     exploration_initial_eps: Share = option(1.0, "DQN: the first chance of a random action.")
@@ -42,7 +42,7 @@ class LearnerSettings:
     ent_coef: NonNegative | Annotated[str, Meta(pattern=r"^auto(_(?=.*[1-9])\d*\.?\d+)?$")] = (
         option("auto_0.1", "SAC: a fixed entropy weight, or auto, or auto_X to learn it from X.")
     )
-    layer_norm: bool = option(False, "Normalise the hidden layers of value networks.")
+    layer_norm: bool = option(True, "Normalise the hidden layers of value networks.")
     normalize: bool = option(True, "Standardise observations and scale rewards as they arrive.")
 
 
@@ -54,7 +54,7 @@ class StartSettings:
         option("auto", "The start selector.")
     )
     own_share: Share | None = option(
-        None, "Share of episodes from the environment's own resets. Unset: the selector's own."
+        None, "Share of episodes (for auto, of steps) from the environment's own resets."
     )
     final_own_share: Share | None = option(None, "Anneal that share linearly to this one.")
     episode_cut: Count | None = option(None, "Cut training episodes after this many steps.")

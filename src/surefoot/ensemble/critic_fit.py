@@ -13,11 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from surefoot.core.arrays import Array
+from surefoot.core.arrays import Array, sigmoid
 from surefoot.core.ensemble_settings import EnsembleSettings
 from surefoot.core.errors import BadNumber
-from surefoot.core.networks import MLP, Pool, init_mlp, standardiser
-from surefoot.core.records import Transitions
+from surefoot.core.networks import MLP, Pool, init_mlp, standardiser_of
+from surefoot.core.records import Transitions, take
 from surefoot.core.spaces import Spaces
 from surefoot.ensemble.critic import Critic, CriticVote, action_features, favouring
 from surefoot.ensemble.rehearsal import audition, rehearse
@@ -29,7 +29,6 @@ _BATCH = 128
 _LEARNING_RATE = 3e-3
 _TARGET_RATE = 0.05
 _VALUE_WEIGHT = 2.0
-_MARGIN = 0.3  # for the last checkpoint, where rehearsal cannot choose
 _MAX_ROWS = 200_000
 _MAX_NUMBERS = 24_000_000  # held for the fit; a longer log is sampled
 _MAX_GAMMA = 0.999
@@ -59,8 +58,10 @@ def fit_critic_vote(
     rehearses = settings.rehearsal and settings.switch_margin is None
     with ThreadPoolExecutor(1) as other_core:
         staging = rehearses and other_core.submit(audition, run, log, pool, rng.spawn(1)[0])
-        critic = _fit_critic(log, spaces, pool, gamma, settings, rng)
-    margin = _MARGIN if settings.switch_margin is None else settings.switch_margin
+        evidence = _evidence(log, pool, gamma, settings.risk_gamma)
+        critic = _fit_critic(evidence, spaces, settings.critic_updates, rng)
+    if (margin := settings.switch_margin) is None:
+        margin = _error_bound(critic, take(evidence, rng.integers(len(log.obs), size=1024)))
     tolerance = settings.risk_tolerance if log.failed.any() else 1.0
     vote = CriticVote(critic, favouring(members - 1, members, margin), tolerance)
     stage = staging and staging.result()
@@ -68,26 +69,40 @@ def fit_critic_vote(
 
 
 def _fit_critic(
-    log: Transitions,
-    spaces: Spaces,
-    pool: Pool,
-    gamma: float,
-    settings: EnsembleSettings,
-    rng: np.random.Generator,
+    evidence: Evidence, spaces: Spaces, updates: int, rng: np.random.Generator
 ) -> Critic:
-    evidence = _evidence(log, pool, gamma, settings.risk_gamma)
-    features = action_features(log.action[:1], spaces.action.categories).shape[-1]
+    obs, members = evidence.obs, evidence.next_actions.shape[1]
+    features = action_features(evidence.action[:1], spaces.action.categories).shape[-1]
     critic = Critic(
-        standardiser(log.obs.mean(0, np.float64), log.obs.std(0, np.float64), spaces.one_hot),
-        _same_for_all(init_mlp(rng, (spaces.obs_size, *_HIDDEN, 2 * features)), len(pool)),
-        len(pool),
+        standardiser_of(obs, spaces.one_hot),
+        _same_for_all(init_mlp(rng, (spaces.obs_size, *_HIDDEN, 2 * features)), members),
+        members,
         spaces.action.categories,
     )
-    batches = rng.integers(len(log.obs), size=(settings.critic_updates, _BATCH), dtype=np.int32)
+    batches = rng.integers(len(obs), size=(updates, _BATCH), dtype=np.int32)
     net = jax.device_get(_fit(critic, Evidence(*padded(evidence)), batches))
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(net)):
         raise BadNumber("The vote's critic diverged. Build the ensemble with a lower `gamma`.")
     return eqx.tree_at(lambda c: c.net, critic, net)
+
+
+def _goals(critic: Critic, rows: Evidence) -> tuple[Array, Array]:
+    """The right-hand sides of the two equations above."""
+    logit, value = critic(rows.next_obs, rows.next_actions)
+    return (
+        rows.failed[:, None] + rows.risk_discount[:, None] * sigmoid(logit),
+        rows.reward[:, None] + rows.value_discount[:, None] * value,
+    )
+
+
+def _error_bound(critic: Critic, rows: Evidence) -> float:
+    """How wrong an estimate may be: the typical Bellman residual, summed over the horizon."""
+    logit, value = critic(rows.obs, rows.action[:, None])
+    estimates, discounts = (sigmoid(logit), value), (rows.risk_discount, rows.value_discount)
+    return max(
+        float(np.sqrt(np.mean((estimate - goal) ** 2)) / (1 - discount.mean()))
+        for estimate, goal, discount in zip(estimates, _goals(critic, rows), discounts, strict=True)
+    )
 
 
 def _same_for_all(net: MLP, members: int) -> MLP:
@@ -131,10 +146,7 @@ def _fit(critic: Critic, evidence: Evidence, batches: Array) -> MLP:
     def step(carry: tuple[MLP, MLP, Any], batch: Array) -> tuple[tuple[MLP, MLP, Any], None]:
         net, target, moments = carry
         rows = Evidence(*(column.at[batch].get(mode="promise_in_bounds") for column in evidence))
-        logit, value = with_net(target)(rows.next_obs, rows.next_actions)
-        risk_goal = rows.failed[:, None] + rows.risk_discount[:, None] * jax.nn.sigmoid(logit)
-        value_goal = rows.reward[:, None] + rows.value_discount[:, None] * value
-        gradient = jax.grad(loss_of)(net, rows, risk_goal, value_goal)
+        gradient = jax.grad(loss_of)(net, rows, *_goals(with_net(target), rows))
         net, moments = descend(optimiser, net, moments, gradient)
         return (net, optax.incremental_update(net, target, _TARGET_RATE), moments), None
 

@@ -9,7 +9,7 @@ import numpy as np
 import optax
 
 from surefoot.core.arrays import Array, namespace
-from surefoot.core.networks import MLP, Normaliser, init_mlp, standardiser
+from surefoot.core.networks import MLP, Normaliser, init_mlp, standardiser_of
 from surefoot.core.records import Transitions
 from surefoot.core.spaces import Spaces
 from surefoot.ensemble.critic import action_features
@@ -73,7 +73,7 @@ def fit_dynamics(
     seen = np.concatenate([log.obs, log.next_obs])
     leeway = _LEEWAY * np.ptp(seen, axis=0)
     model = Dynamics(
-        standardiser(log.obs.mean(0, np.float64), log.obs.std(0, np.float64), spaces.one_hot),
+        standardiser_of(log.obs, spaces.one_hot),
         MLP(net.weights, net.biases, "tanh"),
         mean.astype(np.float32),
         spread.astype(np.float32),

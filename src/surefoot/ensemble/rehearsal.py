@@ -70,15 +70,21 @@ def _starts(log: Transitions, rng: np.random.Generator) -> Array:
 
 
 def _first_best(failures: Array, returns: Array) -> int:
-    """Of the candidates with the fewest failures, the first whose return is near the highest."""
-    returns = np.where(failures == failures.min(), returns, -np.inf)
-    return int(np.argmax(returns >= returns.max() - _NEAR * abs(returns.max())))
+    """The first candidate left after keeping the safest, then those of near the highest return.
+
+    Both are (candidates, 2). The environment's own resets come first, and other starts break ties.
+    """
+    left = np.ones(len(failures), bool)
+    for failed, total in zip(failures.T, returns.T, strict=True):
+        left &= failed == failed[left].min()
+        left &= total >= total[left].max() - _NEAR * abs(total[left].max())
+    return int(np.argmax(left))
 
 
 def _play(
     model: Dynamics, act: Callable[[Array], Array], starts: Array, candidates: int, horizon: int
 ) -> tuple[Array, Array]:
-    """Each candidate's failed episodes and mean return."""
+    """Each candidate's failed episodes and mean return, for each half of the starts."""
 
     def step(_: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         obs, running, failed, total = carry
@@ -91,7 +97,7 @@ def _play(
     *_, failed, total = jax.lax.fori_loop(
         0, horizon, step, (obs, running, ~running, jnp.zeros(len(obs)))
     )
-    return failed.reshape(candidates, -1).sum(1), total.reshape(candidates, -1).mean(1)
+    return failed.reshape(candidates, 2, -1).sum(2), total.reshape(candidates, 2, -1).mean(2)
 
 
 @partial(jax.jit, static_argnums=3)

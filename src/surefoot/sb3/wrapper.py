@@ -190,6 +190,7 @@ class ChooseStarts(gym.Wrapper):
             settings=self._settings,
             spaces=simulator.spaces,
             state_space=simulator.state_space,  # type: ignore[arg-type]
+            state_size=self._checked.state_size,
             history=self._history,
             agent=self._agent,
             progress=min(1.0, briefing.progress + since * briefing.progress_per_step),
@@ -198,7 +199,7 @@ class ChooseStarts(gym.Wrapper):
             rng=stream(self._seed, "starts", self._steps),
         )
         try:
-            return next_starts(self._selector, context, self._checked.state_size)
+            return next_starts(self._selector, context)
         except _NoModel:
             if self._steps:
                 raise

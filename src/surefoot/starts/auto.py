@@ -1,11 +1,48 @@
-"""`starts="auto"`."""
+"""`starts="auto"`: one rule for every task, which reads only how the run has gone so far.
 
-from surefoot.core.records import Starts
+1. The environment's own resets get a share of the *steps*, which grows over the run. So long own
+   episodes cannot crowd out chosen ones, and the policy ends up trained where it will be used.
+2. Chosen episodes are short, so that few steps reach many places. They lengthen as the run grows,
+   up to the discount's horizon.
+3. The more often own episodes fail, the more chosen ones begin shortly before a logged failure.
+   The rest are uniform over the box or, without a box, visited states of high condition number.
+"""
+
+import numpy as np
+
+from surefoot.core.records import Starts, own_starts, starts_at
+from surefoot.starts.candidates import before_failures
 from surefoot.starts.context import StartContext
-from surefoot.starts.selectors import uniform
+from surefoot.starts.history import History
+from surefoot.starts.selectors import QUEUE, Scored, uniform
+
+_OWN_SHARES = (0.25, 0.5)  # of the steps, at the run's beginning and end
+_SHORTEST, _LONGEST = 10, 1000
+_MOST_REPLAYED = 0.5  # of chosen starts, when every own episode fails
+_RECENT_EPISODES = 100
 
 
 def auto(context: StartContext) -> Starts | None:
-    """Mix wide starts with the environment's own."""
-    starts = uniform(context)
-    return starts and starts._replace(chosen=context.rng.random(len(starts.seed)) < 0.7)
+    """The next starts, each with the length at which its episode is cut."""
+    history, space = context.history, context.state_space
+    horizon = min(1 / max(1 - context.gamma, 1 / _LONGEST), history.steps / 16)
+    horizon = max(round(horizon), _SHORTEST)
+    share = context.own_share
+    if share is None:
+        share = float(np.interp(context.progress, (0, 1), _OWN_SHARES))
+    starts = None
+    if history.steps - history.chosen_steps >= share * (history.steps + 1):
+        if context.rng.random() < _MOST_REPLAYED * _own_failure_rate(history):
+            states = before_failures(context, QUEUE, horizon)
+            starts = starts_at(states, context.rng) if len(states) else None
+        starts = starts or (uniform(context) if space.has_box else Scored()(context))
+    if starts is None:
+        # An own episode that never ends would otherwise swallow the rest of the budget.
+        horizon = max(history.steps // 3, 5 * _SHORTEST)
+        starts = own_starts(2, context.state_size, context.rng)
+    return starts._replace(cut=np.full_like(starts.cut, horizon))
+
+
+def _own_failure_rate(history: History) -> float:
+    own = [episode.failed for episode in history.episodes[-_RECENT_EPISODES:] if not episode.chosen]
+    return float(np.mean(own[-10:])) if own else 0.0

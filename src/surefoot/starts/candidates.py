@@ -54,3 +54,18 @@ def from_visits(context: StartContext, count: int) -> Candidates | None:
         return None
     rows = context.rng.choice(usable, count)
     return Candidates(recent.state[rows], recent.obs[rows])
+
+
+def before_failures(context: StartContext, count: int, horizon: int) -> Array:
+    """Up to `count` states that came a quarter of a horizon to a whole one before a failure."""
+    recent, rng = context.history.recent(), context.rng
+    failures = np.flatnonzero(recent.failed)
+    if not len(failures):
+        return recent.state[:0]
+    rows = rng.choice(failures, count)
+    openings = np.union1d(0, np.flatnonzero(recent.origin))
+    opened = openings[np.searchsorted(openings, rows, side="right") - 1]
+    rows = rows - rng.integers(horizon // 4, horizon, count)
+    # A short episode has no such state, and its own start may have been hopeless.
+    states = recent.state[rows[(rows > opened) & ~recent.failed[np.maximum(rows - 1, 0)]]]
+    return states[context.state_space.allows(states)] if len(states) else states

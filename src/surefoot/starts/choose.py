@@ -45,13 +45,13 @@ def make_selector(
     return custom or _SELECTORS[name]
 
 
-def next_starts(selector: StartSelector | None, context: StartContext, state_size: int) -> Starts:
+def next_starts(selector: StartSelector | None, context: StartContext) -> Starts:
     """The selector's starts, with the settings' share of own resets and their cut applied."""
     settings, rng = context.settings, context.rng
     if selector is None:
-        starts = own_starts(QUEUE, state_size, rng)
+        starts = own_starts(QUEUE, context.state_size, rng)
     else:
-        starts = _as_starts(selector(context), context, state_size)
+        starts = _as_starts(selector(context), context)
     chosen = starts.chosen
     if settings.starts != "auto":  # which reads the share itself
         chosen = chosen & (rng.random(len(chosen)) >= (context.own_share or 0.0))
@@ -62,7 +62,8 @@ def next_starts(selector: StartSelector | None, context: StartContext, state_siz
     )
 
 
-def _as_starts(answer: Any, context: StartContext, state_size: int) -> Starts:
+def _as_starts(answer: Any, context: StartContext) -> Starts:
+    state_size = context.state_size
     if answer is None:
         return own_starts(1, state_size, context.rng)
     if not isinstance(answer, Starts):

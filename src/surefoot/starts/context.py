@@ -26,6 +26,7 @@ class StartContext:
     settings: StartSettings
     spaces: Spaces
     state_space: StateSpace
+    state_size: int
     history: History
     agent: Callable[[], Agent]  # call it for the model as it stands
     progress: float  # from 0 to 1 over training

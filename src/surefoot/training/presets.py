@@ -10,15 +10,38 @@ from surefoot.core.options import parse
 from surefoot.core.settings import Settings
 from surefoot.envs.simulator import Simulator
 
+_FEWEST_UPDATES = 16_000
+
 _BY_ALGO: dict[str, dict[str, Any]] = {
-    "dqn": {"batch_size": 64, "tau": 0.3, "n_steps": 4, "layer_norm": True},
+    "dqn": {"batch_size": 64, "tau": 0.3, "n_steps": 4},
     "ddpg": {"n_critics": 1, "policy_delay": 1, "target_policy_noise": 0.0},  # Lillicrap et al.
     "td3": {},
     "sac": {},
 }
 
 _BY_TASK: dict[str, dict[str, Any]] = {
-    "InvertedPendulum-v5": {"algo": "ddpg"},
+    "InvertedPendulum-v5": {"algo": "ddpg", "batch_size": 64, "tau": 0.05, "gradient_steps": 1},
+    "MountainCarContinuous-v0": {"algo": "sac", "batch_size": 64, "gradient_steps": 1},
+    "Pendulum-v1": {
+        "algo": "sac",
+        "batch_size": 64,
+        "gamma": 0.98,
+        "n_steps": 1,
+        "learning_rate": 2e-3,
+        "learning_starts": 25,
+        "ent_coef": "auto",
+    },
+    # A stroke pays off over hundreds of steps: at a discount of 0.99 the swimmer only lunges once.
+    "Swimmer-v5": {
+        "algo": "sac",
+        "gamma": 0.999,
+        "n_steps": 10,
+        "tau": 0.02,
+        "train_freq": 4,
+        "gradient_steps": 1,
+        "learning_starts": 2000,
+        "layer_norm": False,
+    },
 }
 
 
@@ -33,6 +56,10 @@ def resolve_settings(given: Mapping[str, Any], simulator: Simulator) -> Settings
     if preset.get("algo", algo) != algo:
         preset = {}  # it was tuned for another learner
     by_budget = {"learning_starts": min(asked.steps // 20, 1000)}
+    if algo != "dqn" and "train_freq" not in given:  # a short run learns more from each step
+        by_budget["gradient_steps"] = min(max(_FEWEST_UPDATES // asked.steps, 1), 8)
+    if preset.get("learning_starts", 0) > asked.steps // 4:
+        preset = preset | {"learning_starts": by_budget["learning_starts"]}
     if "target_update_interval" in given and algo == "dqn":
         given = {"tau": 1.0} | given  # as in SB3, such an interval means a full copy
     cap = {"algo": algo, "episode_cap": simulator.record.episode_cap}

@@ -96,6 +96,7 @@ class Trainee:
             settings=settings,
             spaces=self._simulator.spaces,
             state_space=self._simulator.state_space,  # type: ignore[arg-type]
+            state_size=self._state_size,
             history=self.history,
             agent=lambda: self._learner.agent(learning().state, self.scales.normaliser),
             progress=min(1.0, step / self.plan.horizon),
@@ -103,7 +104,7 @@ class Trainee:
             seed=settings.seed,
             rng=stream(settings.seed, "starts", step),
         )
-        self.queue = next_starts(self._selector, context, self._state_size)
+        self.queue = next_starts(self._selector, context)
 
     def record(self, rows: Transitions) -> None:
         """Log steps, and mark which of the queue's starts they used."""
