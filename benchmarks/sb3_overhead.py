@@ -53,7 +53,7 @@ def main(
     scale: float = 1.0,
     workers: bool = False,
 ):
-    """Print median ratios with their range. `scale` multiplies the steps; `workers` uses processes."""
+    """Print median ratios and ranges. `scale` multiplies the steps; `workers` uses processes."""
     torch.set_num_threads(1)
     print(f"| Training | SB3 alone, steps a second | {' | '.join(ARMS)} |")
     print("|---" * (2 + len(ARMS)) + "|")

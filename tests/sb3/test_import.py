@@ -198,7 +198,7 @@ def test_rl_zoo_folder(tmp_path):
 
 
 def test_shared_layers_of_sb3_1():
-    """SB3 1.x kept shared layers under `shared_net`, and Gym's spaces under `gym`."""
+    """SB3 1.x kept shared layers under `shared_net`."""
     model = probes.shake(small("PPO", "Pendulum-v1"))
     model.save("new")
     weights = {

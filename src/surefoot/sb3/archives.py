@@ -82,7 +82,7 @@ def read_weights(path: Path) -> dict[str, Array]:
                 storage = _member(inner, "/".join([root, "data", key]), room)
                 room -= len(storage)  # each time, for many tensors may name one storage
                 values = np.frombuffer(storage, ">f4" if big else "<f4")
-                tensors[name] = _tensor(values, *as_shape([offset]), as_shape(shape), strides)
+                tensors[name] = _tensor(values, as_shape([offset])[0], as_shape(shape), strides)
             return tensors
 
 

@@ -29,7 +29,7 @@ def collect(
             action = clip(action + rng.normal(0, _ACTION_NOISE, action.shape), -1.0, 1.0)
         forced = rng.random((len(obs), 1)) < _RANDOM_SHARE
         action = np.where(forced, spaces.random_actions(len(obs), rng), action)
-        return Choice(action.astype(np.float32), np.zeros(len(obs), int))
+        return Choice(np.asarray(action, np.float32), np.zeros(len(obs), int))
 
     pieces = []
     while steps:  # episodes that end early leave steps over

@@ -113,7 +113,8 @@ class Snapshot:
         if design.squashes:
             return Actor(normaliser, self._mlp(layers), "tanh", design.mean_limit)
         # PPO and A2C give actions in the environment's units, and ours are in [-1, 1].
-        (weight, bias), radius = layers[-1], np.subtract(spaces.action.high, spaces.action.low) / 2
+        (weight, bias), box = layers[-1], spaces.action
+        radius = (np.array(box.high) - np.array(box.low)) / 2
         layers[-1] = weight / np.where(radius > 0, radius, 1), spaces.from_env(bias)
         return Actor(normaliser, self._mlp(layers), "clip")
 
@@ -152,7 +153,9 @@ class Snapshot:
             )
             lone = f"{prefix}.weight" in self.tensors
             for name in [prefix] if lone else [f"{prefix}.{2 * i}" for i in range(count)]:
-                weight, bias = (self.tensors.get(f"{name}.{part}") for part in ("weight", "bias"))
+                weight, bias = (
+                    self.tensors.get(f"{name}.{part}", 0) for part in ("weight", "bias")
+                )
                 if np.ndim(weight) != 2 or np.shape(bias) != np.shape(weight)[:1]:
                     raise _refusal(f"{name!r} is no dense layer with a bias")
                 layers.append((np.transpose(weight), np.reshape(bias, (1, -1))))
@@ -180,7 +183,8 @@ class Snapshot:
             mean, variance = map(np.ravel, moments)
             if not len(mean) == len(variance) == part.size:
                 raise _mismatch(f"its statistics are for {len(mean)} numbers, not {part.size}")
-            blocks.append([mean, np.sqrt(variance + statistics.epsilon), np.ones(part.size)])
+            scale = np.sqrt(variance + statistics.epsilon)
+            blocks.append(np.stack([mean, scale, np.ones(part.size)]))
         if unused:
             raise _mismatch("its statistics are for another kind of observation")
         mean, scale, scaled = np.hstack(blocks).astype(np.float32)

@@ -66,8 +66,13 @@ def stateless_rows(
 ) -> Transitions:
     """Rows for steps that were seen from outside the simulator, with no state and no score."""
     return Transitions(
-        *(np.asarray(column, np.float32) for column in (obs, action, reward, next_obs)),
-        *(np.asarray(column, bool) for column in (terminated, truncated, failed)),
+        obs=np.asarray(obs, np.float32),
+        action=np.asarray(action, np.float32),
+        reward=np.asarray(reward, np.float32),
+        next_obs=np.asarray(next_obs, np.float32),
+        terminated=np.asarray(terminated, bool),
+        truncated=np.asarray(truncated, bool),
+        failed=np.asarray(failed, bool),
         origin=np.array(origin, np.int8),
         score=np.full(len(obs), np.nan, np.float32),
         state=np.zeros((len(obs), 0)),

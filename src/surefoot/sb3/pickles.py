@@ -25,7 +25,7 @@ _ALLOWED = re.compile(
     r"collections\.OrderedDict"
     r"|torch\.(FloatStorage|device|_utils\._rebuild_tensor_v2)"
     r"|numpy\.(dtype|ndarray|_?core\.(multiarray\.(_reconstruct|scalar)|numeric\._frombuffer))"
-    r"|numpy\.random\.[\w.]+"  # a space holds its generator
+    r"|(numpy\.random|gym\.utils\.seeding)\.[\w.]+"  # a space holds its generator
     r"|gym(nasium)?\.spaces\.(box\.Box|discrete\.Discrete|dict\.Dict)"
     r"|stable_baselines3\.common\.(buffers\.(Dict|NStep)?ReplayBuffer"
     r"|running_mean_std\.RunningMeanStd|vec_env\.vec_normalize\.VecNormalize)"

@@ -178,8 +178,9 @@ class Recorder(BaseCallback):
             )
             writer = RunWriter(self.out, manifest, self._overwrite)
         writer.count("training", max(self._first - self._counted, 0))  # taken with no recorder
-        if task.checked.resets:
-            writer.count("check", task.checked.steps, task.checked.resets)
+        writer.manifest.resets += int(task.checked.resets)
+        if task.checked.steps:
+            writer.count("check", task.checked.steps)
         for doubt in task.checked.doubts:
             writer.note(doubt)
         if isinstance(self._source, WrapperSource) and task.record.state_space == "none":
