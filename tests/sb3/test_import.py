@@ -256,7 +256,7 @@ try:
     surefoot.sb3.Recorder
 except surefoot.SurefootError as error:
     print(error, file=sys.stderr)
-flags = "--env CartPole-v1 --steps 50 --normalized False --replay-buffer none --json"
+flags = "--env CartPole-v1 --steps 50 --no-normalized --replay-buffer none --json"
 sys.exit(main(["import-sb3", "model.zip", "--out", "run", *flags.split()]))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

@@ -139,7 +139,7 @@ def _convert(
         raise SurefootError(
             f"{last} seems to have trained under VecNormalize, but its statistics are missing, and "
             "it would act wrongly without them. Name their file with --vecnormalize. If "
-            "observations were not normalised, say so with --normalized False."
+            "observations were not normalised, say so with --no-normalized."
         )
     if lacking := [
         model.path.name for model in saved if asked.normalized and not files[model.path]
