@@ -66,7 +66,7 @@ def test_inner_layers_override_outer_ones(tmp_path, encoding, newline):
         ("envs = [3]", "list of names"),
         ("measure.noise = ['pink']", "Noise cannot be"),
         ("extends = '../../x'", "no study"),
-        ("steps = 10,000", "line 1"),
+        ("seeds = 1\nsteps = 10,000", "line 2.*steps = 10,000"),
         ("", "needs `envs`"),
         ("envs = ['CartPoll-v1']", "Did you mean 'CartPole-v1'"),
         ("envs = ['CartPole-v1']\nbaseline = 'plan'", "Did you mean 'plain'"),

@@ -74,7 +74,8 @@ def show(result: dict[str, Any], console: Console) -> None:
         console.width = 200  # a file has room for whole rows
     console.print(f"{result['title']}\n", style="bold")
     for given in result["tables"]:
-        table = Table(*given["columns"], title=given["title"], title_justify="left", box=box.SIMPLE)
+        console.print(given["title"], style="italic")
+        table = Table(*given["columns"], box=box.SIMPLE)
         for column in table.columns:
             column.overflow = "fold"
         for row in given["rows"]:

@@ -5,6 +5,7 @@ A definition is layers of settings: the top level, then an environment's, then a
 
 import dataclasses
 import os
+import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -94,11 +95,14 @@ def read_definition(source: DefinitionLike | None) -> Layer:
     if path.stat().st_size > MAX_BYTES:
         raise BadFile(f"{path} is past the limit of 1 MB, so it is no sweep file.")
     try:
-        given = tomllib.loads(path.read_text("utf-8-sig"))
+        given = tomllib.loads(text := path.read_text("utf-8-sig"))
     except UnicodeDecodeError:
         raise BadFile(f"{path} is not UTF-8 text, which TOML must be. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
-        raise BadFile(f"{path} is not valid TOML: {error}. Correct that line.") from None
+        place = re.search(r"at line (\d+)", str(error))
+        lines = text.split("\n")
+        line = lines[int(place[1]) - 1 if place else -1][:200]  # its repr shows invisible marks
+        raise BadFile(f"{path} is not valid TOML: {error}. Correct the line {line!r}.") from None
     with _inside(str(path)):
         return _complete(given)
 

@@ -1,6 +1,6 @@
 """A sweep's figures, as plain data that the report draws."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,7 +49,7 @@ def _subsets(env: str, samples: Sequence[Sample]) -> Iterator[Figure]:
     yield from _lines(f"{env}: good subsets among the first M", *labels, counts)
 
 
-def _lines(title: str, x_label: str, y_label: str, named: dict[str, Curves]) -> Iterator[Figure]:
+def _lines(title: str, x_label: str, y_label: str, named: Mapping[str, Curves]) -> Iterator[Figure]:
     if series := [_band(name, curves) for name, curves in named.items() if curves]:
         yield _figure(title, "lines", x_label, y_label, series=series)
 

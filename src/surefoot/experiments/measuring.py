@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import time
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -34,14 +35,13 @@ def measure(store: Store, trial: Trial) -> Outcome:
     final = bench.evaluate(run, policy, asked.episodes)
     trained = run.ledger.get("training", run.rows)
     alone = isinstance(policy, int)  # a checkpoint owes nothing to the steps after it
-    timing = store.read(f"{trial.trainings[0].folder}/training.json") or {}
     outcome = {
         "run": run.path.relative_to(store.path).as_posix(),
         "return": final["mean_return"],
         "failure_rate": final["failure_rate"],
         "steps": run.manifest.checkpoints[int(policy)].step if alone else trained,
         "extra_steps": 0 if alone else run.steps - trained,
-        "seconds": timing.get("seconds"),
+        "seconds": bench.seconds(),
     }
     if asked.threshold is not None:
         outcome["solved"] = final["mean_return"] >= asked.threshold
@@ -74,25 +74,34 @@ class _Bench:
         self._sources = [store.path / run.folder / "run" for run in trial.trainings]
         self._seed = trial.seed + _PILOT_SEEDS * trial.pilot
         self._glance = self._asked.checkpoint_episodes or self._asked.episodes
+        self._rebuilt = f"{self._folder}/ensembles/{trial.policy_key}"
         self.trained = Run(self._sources[0])
 
     def delivering_run(self) -> Run:
         """The trained run, or the one that the trial builds from it."""
         if self._trial.rebuild is None:
             return self.trained
-        name = f"{self._folder}/ensembles/{self._trial.policy_key}"
+        path = self._store.path / self._rebuilt
 
         def build() -> Outcome:
-            shutil.rmtree(self._store.path / name, ignore_errors=True)  # what a crash left
-            return {"steps": self._rebuild(self._store.path / name, None).steps}
+            shutil.rmtree(path, ignore_errors=True)  # what a crash left
+            began = time.perf_counter()
+            self._rebuild(path, None)
+            return {"seconds": time.perf_counter() - began}
 
-        self._store.remember(f"{name}.json", build)
-        return Run(self._store.path / name)
+        self._store.remember(f"{self._rebuilt}.json", build)
+        return Run(path)
+
+    def seconds(self) -> float | None:
+        """The wall time of training and rebuilding. It is unknown for a resumed run."""
+        names = [f"{run.folder}/training.json" for run in self._trial.trainings]
+        names += [] if self._trial.rebuild is None else [f"{self._rebuilt}.json"]
+        parts: list[Any] = [(self._store.read(name) or {}).get("seconds") for name in names]
+        return None if None in parts else sum(parts)
 
     def evaluate(self, run: Run, policy: str | int, episodes: int, **more: Any) -> Outcome:
         """Fresh episodes in the real simulator. Methods that share a seed share their starts."""
-        options = {"policy": policy, "episodes": episodes, "starts": self._asked.starts} | more
-        options |= {"seed": self._seed, "compiled": False}
+        options = self._options(policy, episodes) | more
         name = f"{self._folder}/evaluations/{digest(run.path.name, self._task, options)}.json"
         return self._store.remember(name, lambda: evaluate(run, **self._task, **options))
 
@@ -178,13 +187,12 @@ class _Bench:
             picture = str(failure_map(simulator.env, load(run, policy)))
         return [[mark.strip(".") for mark in row] for row in picture.splitlines()]
 
+    def _options(self, policy: str | int, episodes: int) -> dict[str, Any]:
+        fixed = {"starts": self._asked.starts, "seed": self._seed, "compiled": False}
+        return {"policy": policy, "episodes": episodes, **fixed}
+
     def _as_of(self, step: int) -> Outcome:
-        options: dict[str, Any] = {
-            "policy": self._asked.policy,
-            "episodes": self._glance,
-            "seed": self._seed,
-        }
-        options |= {"starts": self._asked.starts, "compiled": False}
+        options = self._options(self._asked.policy, self._glance)
 
         def build_and_evaluate() -> Outcome:
             with tempfile.TemporaryDirectory() as folder:  # each would hold a copy of the log
@@ -194,6 +202,6 @@ class _Bench:
         return self._store.remember(name, build_and_evaluate)
 
     def _rebuild(self, out: Path, as_of: int | None) -> Run:
-        given = {"as_of": as_of, "seed": self._trial.seed} | (self._trial.rebuild or {})
-        given["compiled"] = self._trial.trainings[0].compiled
+        given: dict[str, Any] = {"as_of": as_of, "seed": self._trial.seed}
+        given |= {"compiled": self._trial.trainings[0].compiled, **(self._trial.rebuild or {})}
         return build_ensemble(self._sources, out=out, **self._task, **given)
