@@ -12,7 +12,7 @@ Array = Any
 
 def namespace(array: Array) -> Any:
     """The module whose functions work on `array`."""
-    return array.__array_namespace__()
+    return np if type(array) is np.ndarray else array.__array_namespace__()
 
 
 def clip(array: Array, low: Array, high: Array) -> Array:

@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from itertools import groupby, pairwise
 from typing import Literal
 
-import equinox as eqx
 import jax
 import numpy as np
 
 from surefoot.core.arrays import Array, clip, namespace, sigmoid
+from surefoot.core.model import Model, static
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "relu": lambda x: jax.nn.relu(x) if isinstance(x, jax.Array) else namespace(x).maximum(x, 0.0),
+    "relu": lambda x: jax.nn.relu(x) if (xp := namespace(x)) is jax.numpy else xp.maximum(x, 0.0),
     "tanh": lambda x: namespace(x).tanh(x),
     "silu": lambda x: x * sigmoid(x),
     # The rest serve models that SB3 trained, with PyTorch's default constants.
@@ -38,13 +38,13 @@ def _normal_cdf(x: Array) -> Array:
     return xp.where(x > 0, 1 - tail, tail)
 
 
-class MLP(eqx.Module):
+class MLP(Model):
     """Dense layers over a batch of rows. Weights are (..., inputs, outputs)."""
 
     weights: tuple[Array, ...]
     biases: tuple[Array, ...]  # (..., 1, outputs)
-    activation: str = eqx.field(static=True, default="relu")
-    layer_norm: bool = eqx.field(static=True, default=False)
+    activation: str = static(default="relu")
+    layer_norm: bool = static(default=False)
 
     def __call__(self, x: Array) -> Array:
         for weight, bias in zip(self.weights[:-1], self.biases, strict=False):
@@ -54,8 +54,9 @@ class MLP(eqx.Module):
     def activate(self, x: Array) -> Array:
         """What follows each hidden layer. It has no parameters of its own."""
         if self.layer_norm:
-            xp = namespace(x)
-            x = x * (1 / xp.sqrt(xp.sum(x * x, axis=-1, keepdims=True) / x.shape[-1] + 1e-5))
+            x = x * (
+                1 / namespace(x).sqrt((x * x).sum(axis=-1, keepdims=True) / x.shape[-1] + 1e-5)
+            )
         return ACTIVATIONS[self.activation](x)
 
 
@@ -72,12 +73,12 @@ def init_mlp(rng: np.random.Generator, sizes: Sequence[int], layer_norm: bool = 
     )
 
 
-class Normaliser(eqx.Module):
+class Normaliser(Model):
     """Standardises observations, then clips them to `limit`. Arrays are (..., 1, obs_size)."""
 
     mean: Array
     scale: Array
-    limit: float = eqx.field(static=True, default=10.0)
+    limit: float = static(default=10.0)
 
     def __call__(self, obs: Array) -> Array:
         return clip((obs - self.mean) / self.scale, -self.limit, self.limit)
@@ -103,13 +104,13 @@ def standardiser_of(obs: Array, one_hot: Array) -> Normaliser:
     return standardiser(obs.mean(0, np.float64), obs.std(0, np.float64), one_hot)
 
 
-class Actor(eqx.Module):
+class Actor(Model):
     """A deterministic policy: one checkpoint, or a stack of them."""
 
     normaliser: Normaliser
     net: MLP
-    head: Literal["argmax", "tanh", "clip"] = eqx.field(static=True)
-    mean_limit: float | None = eqx.field(static=True, default=None)  # clips before the tanh
+    head: Literal["argmax", "tanh", "clip"] = static()
+    mean_limit: float | None = static(default=None)  # clips before the tanh
 
     def __call__(self, obs: Array) -> Array:
         out = self.net(self.normaliser(obs))
@@ -125,10 +126,10 @@ class Actor(eqx.Module):
 def greedy(values: Array) -> Array:
     """The best discrete action for each row, in policy units."""
     xp = namespace(values)
-    return xp.astype(xp.argmax(values, axis=-1, keepdims=True), xp.float32)
+    return xp.argmax(values, axis=-1, keepdims=True).astype(xp.float32)
 
 
-class Pool(eqx.Module):
+class Pool(Model):
     """Checkpoints in order. Neighbours of one architecture are stacked and run as one product."""
 
     stacks: tuple[Actor, ...]
@@ -160,7 +161,7 @@ class Pool(eqx.Module):
         return proposals[0] if len(proposals) == 1 else namespace(obs).concat(proposals, axis=0)
 
 
-class Agent(eqx.Module):
+class Agent(Model):
     """A model in training, as start selectors see it.
 
     `net` maps normalised observations to Q-values (`q`), an action before its tanh
@@ -171,7 +172,7 @@ class Agent(eqx.Module):
     normaliser: Normaliser
     net: MLP
     critics: tuple[MLP, ...]
-    kind: Literal["q", "deterministic", "gaussian", "value"] = eqx.field(static=True)
+    kind: Literal["q", "deterministic", "gaussian", "value"] = static()
 
 
 def lowest_q(critics: Sequence[MLP], x: Array, action: Array) -> Array:

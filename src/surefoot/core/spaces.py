@@ -14,6 +14,8 @@ import numpy as np
 from surefoot.core.arrays import Array, clip, namespace
 from surefoot.core.errors import SurefootError
 
+MAX_SIZE = 10_000  # numbers in one part of a space
+
 
 @dataclass(frozen=True)
 class Part:

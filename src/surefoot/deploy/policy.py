@@ -21,7 +21,6 @@ from surefoot.deploy.guardrails import (
     split_batch,
     threshold_of,
 )
-from surefoot.deploy.plain import plain
 from surefoot.ensemble.delivery import stored_policy
 from surefoot.ensemble.guard import Guard, read_guard, why_no_risk
 from surefoot.ensemble.own import VoteFunction
@@ -71,7 +70,6 @@ class Policy:
                 "Nothing would ever call the fallback. Give a `threshold`, a `miss_rate` or a "
                 "`constraint` with it."
             )
-        self._act, self._risk = plain(ensemble), plain(guard)
         self._fallback, self._constraint = fallback, constraint
         self.handovers: deque[HandOver] = deque(maxlen=alarm.log_size)
         self.escalations = self._steps = 0
@@ -90,7 +88,7 @@ class Policy:
         """
         if self.threshold is None and self._constraint is None:
             obs, batched = self._read(observation)
-            actions = self.spaces.to_env(self._act(obs).action)
+            actions = self.spaces.to_env(self.ensemble(obs).action)
             return (actions if batched else actions[0]), state
         decision, vetoed = self._decide(observation)
         if self._fallback is None and vetoed is not None and vetoed.any():
@@ -111,12 +109,12 @@ class Policy:
             return split_batch(observation, self.spaces, len(obs)) if batched else [observation]
 
         if self._constraint is None:
-            choice, vetoed = self._act(obs), None
+            choice, vetoed = self.ensemble(obs), None
         else:
             choice, vetoed = constrained_choice(
-                self._act, self.spaces, self._constraint, obs, singles()
+                self.ensemble, self.spaces, self._constraint, obs, singles()
             )
-        risk: Array = self._risk(obs, choice.action) if self._risk else None
+        risk: Array = self.guard(obs, choice.action) if self.guard else None
         escalated = np.zeros(len(obs), bool) if vetoed is None else vetoed
         if self.threshold is not None:
             escalated = escalated | (risk >= self.threshold)

@@ -17,6 +17,7 @@ from surefoot.runs.run import Run
 from surefoot.runs.writer import RunWriter
 
 _OF_THE_POLICY = ("ensemble", "risk", "closing", "evaluations")  # results that a new one outdates
+_LONGEST_RACE = 4000  # beyond this, steps do more good in training
 _OUTCOMES = {
     "better": ("ensemble", "It beat the last checkpoint in the race."),
     "undecided": ("ensemble", "The race was undecided: it was too short to tell the two apart."),
@@ -46,7 +47,7 @@ def reserve(settings: EnsembleSettings, budget: int, has_failure_rule: bool) -> 
 
 def race_reserve(settings: EnsembleSettings, budget: int) -> int:
     """The race's share of a budget, where the user states none."""
-    return budget // 10 if settings.race else 0
+    return min(budget // 10, _LONGEST_RACE) if settings.race else 0
 
 
 def _validates(settings: EnsembleSettings) -> bool:

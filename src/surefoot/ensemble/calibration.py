@@ -33,7 +33,7 @@ from surefoot.runs.writer import RunWriter
 
 _FEWEST_HORIZONS = 5  # of steps; with fewer, nothing could be called calibrated
 _FOCUSED_HORIZONS = 25
-_MOST_BY_DEFAULT = 20_000
+_MOST_BY_DEFAULT = 2000
 _CANDIDATES = 2048
 
 Draw = Callable[[int], Starts]

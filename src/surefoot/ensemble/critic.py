@@ -1,9 +1,9 @@
 """The critic vote: among the members near the lowest risk, the one of highest value acts."""
 
-import equinox as eqx
 import numpy as np
 
 from surefoot.core.arrays import Array, namespace, sigmoid
+from surefoot.core.model import Model, static
 from surefoot.core.networks import MLP, Normaliser
 from surefoot.core.records import Choice
 from surefoot.ensemble.voting import highest
@@ -18,7 +18,7 @@ def action_features(actions: Array, categories: int) -> Array:
     return xp.concat([one, actions, actions * actions], axis=-1)
 
 
-class Critic(eqx.Module):
+class Critic(Model):
     """Each member's risk and value of an action, from one pass over the observation.
 
     The network gives coefficients of `action_features`, so its cost does not grow with the
@@ -27,8 +27,8 @@ class Critic(eqx.Module):
 
     normaliser: Normaliser
     net: MLP
-    members: int = eqx.field(static=True)
-    categories: int = eqx.field(static=True)
+    members: int = static()
+    categories: int = static()
 
     def __call__(self, obs: Array, actions: Array) -> tuple[Array, Array]:
         """Risk logits and values, each (batch, members), of (batch, members or 1, width)."""
@@ -36,11 +36,11 @@ class Critic(eqx.Module):
         features = action_features(actions, self.categories)
         count = features.shape[-1]
         out = xp.reshape(self.net(self.normaliser(obs)), (-1, count, 2, self.members))
-        heads = sum(out[:, k, ...] * features[:, None, :, k] for k in range(count))
-        return heads[:, 0, :], heads[:, 1, :]  # type: ignore[index]
+        heads = (out * features.mT[:, :, None, :]).sum(axis=1)
+        return heads[:, 0, :], heads[:, 1, :]
 
 
-class CriticVote(eqx.Module):
+class CriticVote(Model):
     """Generalised policy improvement over the checkpoints, with risk before value.
 
     Of twenty noisy estimates the best is often a mistake, so one member is the favourite. It
@@ -49,8 +49,8 @@ class CriticVote(eqx.Module):
 
     critic: Critic
     bonus: Array  # (members, 1): the margin for the favourite, and 0 for the rest
-    tolerance: float = eqx.field(static=True)  # 1 ranks by value alone
-    rehearsed: bool = eqx.field(static=True, default=False)
+    tolerance: float = static()  # 1 ranks by value alone
+    rehearsed: bool = static(default=False)
 
     def judge(self, obs: Array, proposals: Array) -> tuple[Array, Array]:
         """Each member's risk logit and value of its own proposal: (members, batch)."""
@@ -61,7 +61,7 @@ class CriticVote(eqx.Module):
         xp = namespace(obs)
         logit, value = self.judge(obs, proposals)
         risk = sigmoid(logit) if allowed is None else xp.where(allowed, sigmoid(logit), xp.inf)
-        safe = risk - self.bonus <= xp.min(risk, axis=0) + self.tolerance
+        safe = risk - self.bonus <= risk.min(axis=0) + self.tolerance
         return highest(value + self.bonus, proposals, safe)
 
 

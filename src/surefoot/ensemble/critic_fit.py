@@ -5,9 +5,9 @@ value_i(s, a) <-  reward + (1 - terminated) gamma value_i(s', pi_i(s'))
 """
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -83,7 +83,7 @@ def _fit_critic(
     net = jax.device_get(_fit(critic, Evidence(*padded(evidence)), batches))
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(net)):
         raise BadNumber("The vote's critic diverged. Build the ensemble with a lower `gamma`.")
-    return eqx.tree_at(lambda c: c.net, critic, net)
+    return replace(critic, net=net)
 
 
 def _goals(critic: Critic, rows: Evidence) -> tuple[Array, Array]:
@@ -135,7 +135,7 @@ def _fit(critic: Critic, evidence: Evidence, batches: Array) -> MLP:
     optimiser = optax.flatten(optax.adam(schedule))
 
     def with_net(net: MLP) -> Critic:
-        return eqx.tree_at(lambda c: c.net, critic, net)
+        return replace(critic, net=net)
 
     def loss_of(net: MLP, rows: Evidence, risk_goal: Array, value_goal: Array) -> Array:
         logit, value = with_net(net)(rows.obs, rows.action[:, None])

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-import equinox as eqx
 import numpy as np
 
 from surefoot.core.errors import BadFile, SurefootError
+from surefoot.core.model import Model, static
 from surefoot.core.networks import Pool
 from surefoot.ensemble.critic import Critic, CriticVote
 from surefoot.ensemble.own import OwnVote, VoteFunction, own_function
@@ -17,11 +17,11 @@ from surefoot.runs.trees import from_tensors, to_tensors
 from surefoot.runs.writer import RunWriter
 
 
-class Delivery(eqx.Module):
+class Delivery(Model):
     """A run's ensemble, and whether it is delivered in place of the last checkpoint."""
 
     ensemble: Ensemble
-    delivered: bool = eqx.field(static=True)
+    delivered: bool = static()
 
 
 _VOTES = (Alone, Among, Average, CriticVote, Majority, OwnVote, RiskVote)

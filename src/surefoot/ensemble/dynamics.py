@@ -1,14 +1,15 @@
 """A one-step model of the simulator, learned from the log alone."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
 from surefoot.core.arrays import Array, namespace
+from surefoot.core.model import Model, static
 from surefoot.core.networks import MLP, Normaliser, init_mlp, standardiser_of
 from surefoot.core.records import Transitions
 from surefoot.core.spaces import Spaces
@@ -32,7 +33,7 @@ class Prediction(NamedTuple):
     failed: Array
 
 
-class Dynamics(eqx.Module):
+class Dynamics(Model):
     """The network gives the observation's change and the reward, then two logits."""
 
     normaliser: Normaliser
@@ -42,7 +43,7 @@ class Dynamics(eqx.Module):
     final_rewards: Array  # of a step that terminates: without failure, and with it
     low: Array
     high: Array
-    categories: int = eqx.field(static=True)
+    categories: int = static()
 
     def inputs(self, obs: Array, action: Array) -> Array:
         """What the network reads."""
@@ -92,7 +93,7 @@ def fit_dynamics(
     misses = (net(inputs[held_out]) - goals[held_out])[:, :-2]
     # A quantile, because a rare bump into a limit does not spoil a model.
     error = np.quantile(abs(misses), 0.9, axis=0).max() if len(held_out) else np.inf
-    return eqx.tree_at(lambda m: m.net, model, net), float(error)
+    return replace(model, net=net), float(error)
 
 
 def _mean(values: Array) -> np.float32:

@@ -1,10 +1,10 @@
 """The stored model of the delivered policy's probability of failure."""
 
-import equinox as eqx
 import numpy as np
 
 from surefoot.core.arrays import Array, clip, namespace, sigmoid
 from surefoot.core.errors import BadFile
+from surefoot.core.model import Model, static
 from surefoot.core.networks import MLP, Normaliser
 from surefoot.ensemble.critic import action_features
 from surefoot.runs.files import read_tensors
@@ -14,28 +14,28 @@ from surefoot.runs.trees import from_tensors
 _LOGIT_LIMIT = 9.2  # no run holds the evidence for a probability within 1e-4 of 0 or 1
 
 
-class Forecast(eqx.Module):
+class Forecast(Model):
     """The logit of failing soon, if an action is taken and the delivered policy goes on."""
 
     normaliser: Normaliser
     net: MLP  # gives the coefficients of `action_features`
-    categories: int = eqx.field(static=True)
+    categories: int = static()
 
     def __call__(self, obs: Array, actions: Array) -> Array:
         terms = self.net(self.normaliser(obs)) * action_features(actions, self.categories)
         return namespace(obs).sum(terms, axis=-1)
 
 
-class Guard(eqx.Module):
+class Guard(Model):
     """A forecast, with what its calibration episodes showed."""
 
     forecast: Forecast
     peaks: Array  # (failing episodes, notice): the forecast's `peaks_before_failure`
-    slope: float = eqx.field(static=True)
-    offset: float = eqx.field(static=True)
-    horizon: int = eqx.field(static=True)
-    length: int = eqx.field(static=True)  # where the episodes behind `peaks` were cut
-    wide: bool = eqx.field(static=True)  # whether they began at wide starts
+    slope: float = static()
+    offset: float = static()
+    horizon: int = static()
+    length: int = static()  # where the episodes behind `peaks` were cut
+    wide: bool = static()  # whether they began at wide starts
 
     def __call__(self, obs: Array, actions: Array) -> Array:
         """The probability of failing within `horizon` steps, for each row."""

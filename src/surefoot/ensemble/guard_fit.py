@@ -16,13 +16,13 @@ import numpy as np
 import optax
 
 from surefoot.core.arrays import Array
-from surefoot.core.networks import MLP, init_mlp, standardiser
+from surefoot.core.networks import MLP, init_mlp, standardiser_of
 from surefoot.core.protocols import Policy
 from surefoot.core.records import Transitions, join, take
 from surefoot.ensemble.critic import action_features
 from surefoot.ensemble.guard import Forecast
 from surefoot.ensemble.labels import risk_labels
-from surefoot.learners.descent import fresh_moments
+from surefoot.learners.descent import fresh_moments, padded
 from surefoot.runs.run import Run
 
 _HIDDEN = (32, 32)
@@ -82,9 +82,7 @@ def fit_forecast(
     """The forecast of `policy` failing within `horizon` steps."""
     log, spaces, heads = sample.log, run.manifest.spaces, min(horizon, _HEADS)
     categories = spaces.action.categories
-    normaliser = standardiser(
-        log.obs.mean(0, np.float64), log.obs.std(0, np.float64), spaces.one_hot
-    )
+    normaliser = standardiser_of(log.obs, spaces.one_hot)
     evidence = _Evidence(
         x=normaliser(log.obs),
         features=action_features(log.action, categories),
@@ -96,12 +94,10 @@ def fit_forecast(
     )
     first = init_mlp(rng, (spaces.obs_size, *_HIDDEN, heads * evidence.features.shape[1]))
     batches = rng.choice(len(log.obs), (_UPDATES, _BATCH), p=sample.chance).astype(np.int32)
-    # Rounding the length up lets runs of similar size share one compiled program.
-    room = 1 << (len(log.obs) - 1).bit_length()
-    padded = _Evidence(*(np.resize(np.float32(c), (room, *c.shape[1:])) for c in evidence))
+    evidence = _Evidence(*padded([np.float32(column) for column in evidence]))
     start = MLP(first.weights, first.biases, "silu")
     countdown = np.eye(heads) + heads / horizon * (np.eye(heads, k=1) - np.eye(heads))
-    net = jax.device_get(_fit(start, padded, batches, np.float32(countdown)))
+    net = jax.device_get(_fit(start, evidence, batches, np.float32(countdown)))
     weight, bias = (x[-1][:, heads - 1 :: heads].copy() for x in (net.weights, net.biases))
     last_head = MLP((*net.weights[:-1], weight), (*net.biases[:-1], bias), net.activation)
     return Forecast(normaliser, last_head, categories)

@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-import equinox as eqx
 import numpy as np
 
 from surefoot.core.arrays import Array
 from surefoot.core.errors import SurefootError
+from surefoot.core.imports import import_named, is_import_path
+from surefoot.core.model import Model, static
 from surefoot.core.records import Choice
-from surefoot.envs.naming import import_named, is_import_path
 
 VoteFunction = Callable[[Array, Array], Array]
 """`(obs, proposals) -> actions`: (batch, obs_size), (members, batch, width) -> (batch, width)."""
@@ -49,11 +49,11 @@ def own_function(role: str, given: Any = None) -> Callable[..., Any]:
     return function
 
 
-class OwnVote(eqx.Module):
+class OwnVote(Model):
     """A user's function as a vote. It sees the proposals of allowed members alone."""
 
-    function: Any = eqx.field(static=True)  # None in a stored run
-    categories: int = eqx.field(static=True)
+    function: Any = static()  # None in a stored run
+    categories: int = static()
 
     def __call__(self, obs: Array, proposals: Array, allowed: Array) -> Choice:
         if allowed is None:

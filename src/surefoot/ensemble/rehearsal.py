@@ -5,10 +5,10 @@ held-out steps well, rehearsal picks the vote's favourite and its margin.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -54,7 +54,7 @@ def audition(run: Run, log: Transitions, pool: Pool, rng: np.random.Generator) -
 def rehearse(stage: Stage, pool: Pool, vote: CriticVote) -> CriticVote:
     """The vote, favouring the stage's best member by the margin that does best."""
     bonuses = [favouring(stage.favourite, len(pool), margin) for margin in MARGINS]
-    tried = eqx.tree_at(lambda v: v.bonus, vote, np.repeat(np.hstack(bonuses), _EPISODES, axis=1))
+    tried = replace(vote, bonus=np.repeat(np.hstack(bonuses), _EPISODES, axis=1))
     outcome = _votes(stage.model, pool, tried, stage.starts, stage.horizon)
     best = bonuses[_first_best(*jax.device_get(outcome))]
     return CriticVote(vote.critic, best, vote.tolerance, rehearsed=True)

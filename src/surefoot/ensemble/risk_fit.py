@@ -1,9 +1,9 @@
 """Fitting each member's risk model to the labels of its own window."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 import optax
@@ -11,7 +11,7 @@ import optax
 from surefoot.core.arrays import Array, stream
 from surefoot.core.ensemble_settings import EnsembleSettings
 from surefoot.core.errors import SurefootError
-from surefoot.core.networks import MLP, init_mlp, standardiser
+from surefoot.core.networks import MLP, init_mlp, standardiser_of
 from surefoot.core.spaces import Spaces
 from surefoot.ensemble.diversity import windows
 from surefoot.ensemble.labels import Labelled, labelled_window
@@ -67,7 +67,7 @@ def fit_network(
     """One member's network. Where labels do not differ, it gives their smoothed rate everywhere."""
     obs, count, failures = samples.obs, len(samples.obs), int(samples.fails.sum())
     seen = obs if count else np.zeros((1, spaces.obs_size))
-    normaliser = standardiser(seen.mean(0, np.float64), seen.std(0, np.float64), spaces.one_hot)
+    normaliser = standardiser_of(seen, spaces.one_hot)
     model = RiskNetwork(normaliser, MLP((), ()), by_action, spaces.action.categories)
     x = model.inputs(obs, samples.action)
     net = init_mlp(rng, (x.shape[1], *_HIDDEN, 1))
@@ -78,7 +78,7 @@ def fit_network(
         # Rounding the length up lets windows of similar size share one compiled program.
         padded = np.arange(max(1 << (count - 1).bit_length(), 4096)) % count
         net = jax.device_get(_fit(net, x[padded], np.float32(samples.fails[padded]), batches))
-    return eqx.tree_at(lambda m: m.net, model, net)
+    return replace(model, net=net)
 
 
 @jax.jit

@@ -2,23 +2,23 @@
 
 from collections.abc import Sequence
 
-import equinox as eqx
 import jax
 
 from surefoot.core.arrays import Array, namespace
+from surefoot.core.model import Model, static
 from surefoot.core.networks import MLP, Normaliser
 from surefoot.core.records import Choice
 from surefoot.ensemble.critic import action_features
 from surefoot.ensemble.voting import highest
 
 
-class RiskNetwork(eqx.Module):
+class RiskNetwork(Model):
     """One network for each member, stacked."""
 
     normaliser: Normaliser
     net: MLP
-    by_action: bool = eqx.field(static=True)
-    categories: int = eqx.field(static=True)
+    by_action: bool = static()
+    categories: int = static()
 
     def inputs(self, obs: Array, actions: Array) -> Array:
         """What the network reads: the state, and for Eq. 9 the action."""
@@ -36,7 +36,7 @@ class RiskNetwork(eqx.Module):
         return jax.tree.map(lambda leaf: leaf[list(positions)], self)
 
 
-class RiskTable(eqx.Module):
+class RiskTable(Model):
     """Counted risks of whole-numbered observations. One that was never seen has risk 1/2."""
 
     cells: Array  # (cells, obs_size)
@@ -57,7 +57,7 @@ class RiskTable(eqx.Module):
         return RiskTable(self.cells, self.logits[list(positions)])
 
 
-class RiskVote(eqx.Module):
+class RiskVote(Model):
     """Eqs. 8 and 9: the member of lowest risk acts. Ties go to the first."""
 
     model: RiskNetwork | RiskTable

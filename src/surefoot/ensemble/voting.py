@@ -2,10 +2,10 @@
 
 from typing import Protocol
 
-import equinox as eqx
 import numpy as np
 
 from surefoot.core.arrays import Array, namespace
+from surefoot.core.model import Model, static
 from surefoot.core.networks import Actor, Pool
 from surefoot.core.records import Choice
 
@@ -18,12 +18,12 @@ class Vote(Protocol):
         ...
 
 
-class Ensemble(eqx.Module):
+class Ensemble(Model):
     """A policy. `checkpoints` gives each member's index in its run."""
 
     pool: Pool
     vote: Vote
-    checkpoints: tuple[int, ...] = eqx.field(static=True)
+    checkpoints: tuple[int, ...] = static()
 
     def __call__(self, obs: Array, allowed: Array = None) -> Choice:
         return self.vote(obs, self.pool.propose(obs), allowed)
@@ -36,10 +36,10 @@ def highest(merit: Array, proposals: Array, allowed: Array) -> Choice:
         merit = xp.where(allowed, merit, -xp.inf)
     member = xp.argmax(merit, axis=0)
     chosen = xp.arange(proposals.shape[0])[:, None] == member
-    return Choice(xp.sum(xp.where(chosen[..., None], proposals, 0.0), axis=0), member)
+    return Choice(xp.where(chosen[..., None], proposals, 0.0).sum(axis=0), member)
 
 
-class Alone(eqx.Module):
+class Alone(Model):
     """The vote of a single policy. In a larger pool, the first allowed member acts."""
 
     def __call__(self, obs: Array, proposals: Array, allowed: Array) -> Choice:
@@ -49,7 +49,7 @@ class Alone(eqx.Module):
         return highest(xp.zeros_like(proposals[..., 0]), proposals, allowed)
 
 
-class Majority(eqx.Module):
+class Majority(Model):
     """ENDURE, Eq. 4: the discrete action that most members propose. Ties go to the first member."""
 
     def __call__(self, obs: Array, proposals: Array, allowed: Array) -> Choice:
@@ -60,7 +60,7 @@ class Majority(eqx.Module):
         return highest(xp.sum(xp.astype(agree, xp.float32), axis=1), proposals, allowed)
 
 
-class Average(eqx.Module):
+class Average(Model):
     """ENDURE, Eq. 5: the mean of the members' continuous actions."""
 
     def __call__(self, obs: Array, proposals: Array, allowed: Array) -> Choice:
@@ -73,14 +73,14 @@ class Average(eqx.Module):
         return Choice(xp.sum(weight * proposals, axis=0) / voters, blend)
 
 
-class Among(eqx.Module):
+class Among(Model):
     """A vote that was fitted for `seats` members, held among those at `positions` alone."""
 
     vote: Vote
-    positions: tuple[int, ...] = eqx.field(static=True)
-    seats: int = eqx.field(static=True)
+    positions: tuple[int, ...] = static()
+    seats: int = static()
 
-    def __check_init__(self) -> None:
+    def __post_init__(self) -> None:
         if not len(self.positions) <= self.seats <= 10_000:  # a run holds no more checkpoints
             raise ValueError(f"a vote cannot have {self.seats} seats")
 

@@ -6,9 +6,7 @@ import numpy as np
 from gymnasium import spaces as gym_spaces
 
 from surefoot.core.errors import SurefootError
-from surefoot.core.spaces import Part, Spaces
-
-MAX_SIZE = 10_000
+from surefoot.core.spaces import MAX_SIZE, Part, Spaces
 
 
 def describe(observation: gym_spaces.Space, action: gym_spaces.Space) -> Spaces:

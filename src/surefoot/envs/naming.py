@@ -1,29 +1,11 @@
-"""Finding what a user names: a Gymnasium id, or `module:attribute`."""
+"""Making a registered environment, or saying why it cannot be made."""
 
-import pkgutil
 import re
-from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
 from surefoot.core.errors import SurefootError, install_hint, suggestion
-
-
-def is_import_path(name: str) -> bool:
-    """Whether a name reads `module:attribute`. Gymnasium's own `module:Name-v0` does not."""
-    return re.fullmatch(r"[\w.]+:[\w.]+", name) is not None
-
-
-def import_named(name: str) -> Any:
-    """The object that the user named as `module:attribute`."""
-    try:
-        return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise SurefootError(
-            f"{name!r} could not be imported: {error}. Write module:name, for a module in the "
-            "current folder or on Python's path."
-        ) from error
 
 
 def make_registered(env_id: str) -> gym.Env:

@@ -8,6 +8,7 @@ from typing import Any, Literal, Union
 import gymnasium as gym
 
 from surefoot.core.errors import SurefootError
+from surefoot.core.imports import import_named, is_import_path
 from surefoot.core.protocols import FailureRule
 from surefoot.core.spaces import Spaces
 from surefoot.core.state_space import StateSpace
@@ -15,7 +16,7 @@ from surefoot.core.task_record import TaskRecord
 from surefoot.envs import known
 from surefoot.envs.describe import describe
 from surefoot.envs.known import Known
-from surefoot.envs.naming import import_named, is_import_path, make_registered
+from surefoot.envs.naming import make_registered
 from surefoot.envs.simulator import Simulator
 
 EnvLike = Union[str, gym.Env, "Task", Callable[[], Any]]

@@ -14,7 +14,6 @@ from surefoot.core.protocols import Batch
 from surefoot.core.settings import LearnerSettings
 from surefoot.learners.descent import descend, fresh_moments
 
-
 _COMMON_GAIN = 20.0
 _HUBER_DELTA = 30.0  # in typical rewards: a failure's error must count in full
 

@@ -12,9 +12,8 @@ from msgspec import Meta, Struct, field
 
 from surefoot.core.errors import BadFile
 from surefoot.core.options import Natural
-from surefoot.core.spaces import Part, Spaces
+from surefoot.core.spaces import MAX_SIZE, Part, Spaces
 from surefoot.core.task_record import TaskRecord
-from surefoot.envs.describe import MAX_SIZE
 
 FORMAT = 1
 NAME = "manifest.json"

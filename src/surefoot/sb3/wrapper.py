@@ -9,13 +9,13 @@ import numpy as np
 
 from surefoot.core.arrays import stream
 from surefoot.core.errors import SurefootError
+from surefoot.core.imports import import_named, is_import_path
 from surefoot.core.networks import Agent
 from surefoot.core.options import parse
 from surefoot.core.protocols import FailureRule
 from surefoot.core.records import Origin, Starts, Transitions, join, own_starts, take
 from surefoot.core.settings import StartSettings
 from surefoot.core.state_space import StateSpace
-from surefoot.envs.naming import import_named, is_import_path
 from surefoot.envs.quick_check import Checked, quick_check
 from surefoot.envs.simulator import Simulator
 from surefoot.envs.task import EnvLike, Task, open_simulator

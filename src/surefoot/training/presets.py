@@ -10,7 +10,8 @@ from surefoot.core.options import parse
 from surefoot.core.settings import Settings
 from surefoot.envs.simulator import Simulator
 
-_FEWEST_UPDATES = 16_000
+_FEWEST_UPDATES = 16_000  # a short run learns more from each step
+_LONG_RUN = 50_000
 
 _BY_ALGO: dict[str, dict[str, Any]] = {
     "dqn": {"batch_size": 64, "tau": 0.3, "n_steps": 4},
@@ -20,7 +21,14 @@ _BY_ALGO: dict[str, dict[str, Any]] = {
 }
 
 _BY_TASK: dict[str, dict[str, Any]] = {
-    "InvertedPendulum-v5": {"algo": "ddpg", "batch_size": 64, "tau": 0.05, "gradient_steps": 1},
+    "InvertedPendulum-v5": {
+        "algo": "ddpg",
+        "batch_size": 64,
+        "tau": 0.05,
+        "gradient_steps": 1,
+        "gamma": 0.99,
+        "n_steps": 3,
+    },
     "MountainCarContinuous-v0": {"algo": "sac", "batch_size": 64, "gradient_steps": 1},
     "Pendulum-v1": {
         "algo": "sac",
@@ -55,12 +63,25 @@ def resolve_settings(given: Mapping[str, Any], simulator: Simulator) -> Settings
     )
     if preset.get("algo", algo) != algo:
         preset = {}  # it was tuned for another learner
-    by_budget = {"learning_starts": min(asked.steps // 20, 1000)}
-    if algo != "dqn" and "train_freq" not in given:  # a short run learns more from each step
-        by_budget["gradient_steps"] = min(max(_FEWEST_UPDATES // asked.steps, 1), 8)
+    by_budget = _by_budget(algo, asked.steps, simulator.record.episode_cap, given)
     if preset.get("learning_starts", 0) > asked.steps // 4:
         preset = preset | {"learning_starts": by_budget["learning_starts"]}
     if "target_update_interval" in given and algo == "dqn":
         given = {"tau": 1.0} | given  # as in SB3, such an interval means a full copy
     cap = {"algo": algo, "episode_cap": simulator.record.episode_cap}
     return parse(Settings, by_budget | _BY_ALGO[algo] | preset | given | cap)
+
+
+def _by_budget(algo: str, steps: int, episode_cap: int, given: Mapping[str, Any]) -> dict[str, Any]:
+    """What follows from the size of the job, for tasks that have no preset."""
+    # A longer horizon sees falls coming, but takes more data and longer sums to learn.
+    horizon = max(min(episode_cap / 3, steps / 100, 1000 / 3), 100)
+    settings = {
+        "learning_starts": min(steps // 20, 1000),
+        "gamma": round(1 - 1 / horizon, 4),
+        "n_steps": max(round(horizon / 55), 3),
+    }
+    if algo != "dqn" and not given.keys() & {"train_freq", "gradient_steps"}:
+        settings["gradient_steps"] = min(max(_FEWEST_UPDATES // steps, 1), 8)
+        settings["train_freq"] = 1 if steps < _LONG_RUN else 2
+    return settings

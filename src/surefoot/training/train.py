@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.core.errors import SurefootError
+from surefoot.core.imports import import_named, is_import_path
 from surefoot.core.options import parse, part
 from surefoot.core.progress import Tell, progress_bar
 from surefoot.core.protocols import FailureRule
@@ -15,7 +16,6 @@ from surefoot.core.state_space import StateSpace
 from surefoot.ensemble.build import reserve
 from surefoot.ensemble.own import own_functions
 from surefoot.ensemble.recipe import check_recipe
-from surefoot.envs.naming import import_named, is_import_path
 from surefoot.envs.quick_check import quick_check
 from surefoot.envs.task import EnvLike, Task, open_simulator
 from surefoot.learners.choose import make_learner
