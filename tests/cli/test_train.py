@@ -134,7 +134,6 @@ assert state() == before
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-@pytest.mark.xfail(reason="Rich draws one number from `random` when it is imported")
 def test_importing_leaves_pythons_random_state_alone():
     code = (
         "import random as r; s = r.getstate(); from surefoot import train; assert r.getstate() == s"

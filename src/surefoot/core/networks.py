@@ -54,9 +54,8 @@ class MLP(Model):
     def activate(self, x: Array) -> Array:
         """What follows each hidden layer. It has no parameters of its own."""
         if self.layer_norm:
-            x = x * (
-                1 / namespace(x).sqrt((x * x).sum(axis=-1, keepdims=True) / x.shape[-1] + 1e-5)
-            )
+            mean_square = (x * x).sum(axis=-1, keepdims=True) / x.shape[-1]
+            x = x * (1 / namespace(x).sqrt(mean_square + 1e-5))
         return ACTIVATIONS[self.activation](x)
 
 

@@ -36,7 +36,8 @@ class Critic(Model):
         features = action_features(actions, self.categories)
         count = features.shape[-1]
         out = xp.reshape(self.net(self.normaliser(obs)), (-1, count, 2, self.members))
-        heads = (out * features.mT[:, :, None, :]).sum(axis=1)
+        # XLA runs this sum of slices twice as fast as a reduction over the short axis.
+        heads: Array = sum(out[:, k, ...] * features[:, None, :, k] for k in range(count))
         return heads[:, 0, :], heads[:, 1, :]
 
 

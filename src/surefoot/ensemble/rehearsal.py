@@ -25,7 +25,7 @@ MARGINS = (0.1, 0.0, 1e6)  # in order of preference; with the last, the favourit
 _EPISODES = 12
 _LONGEST = 1500
 _FEWEST_ROWS = 200
-_NEAR = 0.02  # returns within this share of the best one's size tie with it
+_NEAR = 0.005  # returns within this share of the best one's size tie with it
 
 
 class Stage(NamedTuple):

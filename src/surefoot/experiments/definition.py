@@ -17,9 +17,9 @@ from msgspec import Meta
 
 from surefoot.core.ensemble_settings import EnsembleSettings
 from surefoot.core.errors import BadFile, SurefootError, suggestion
+from surefoot.core.imports import is_import_path
 from surefoot.core.options import parse
 from surefoot.core.settings import Settings
-from surefoot.envs.naming import is_import_path
 from surefoot.evaluation.noise import parse_noise
 from surefoot.experiments.measure_settings import MeasureSettings
 
