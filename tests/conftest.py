@@ -6,7 +6,13 @@ import pytest
 
 import surefoot
 
-TINY = {"steps": 600, "checkpoints": 5, "critic_updates": 200, "eval_episodes": 3}
+TINY = {
+    "steps": 600,
+    "checkpoints": 5,
+    "critic_updates": 200,
+    "eval_episodes": 3,
+    "gradient_steps": 1,
+}
 
 
 @pytest.fixture(scope="session")
@@ -19,7 +25,7 @@ def pole_run(tmp_path_factory):
 def pendulum_run(tmp_path_factory):
     """SAC on Pendulum's compiled port, with no failure rule."""
     out = tmp_path_factory.mktemp("pendulum")
-    return surefoot.train("Pendulum-v1", out=out, gradient_steps=1, **TINY)
+    return surefoot.train("Pendulum-v1", out=out, **TINY)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from surefoot.cli.flags import Common, TaskFlags, flags, keywords
 from surefoot.cli.tables import show_summary
 from surefoot.core.ensemble_settings import RebuildSettings
 
-_Settings = flags(RebuildSettings, without=("ensemble", "selection", "vote"))
+_Settings = flags(RebuildSettings, without=("ensemble",))
 
 
 @dataclass(kw_only=True)
@@ -20,10 +20,6 @@ class Arguments(_Settings, TaskFlags, Common):  # type: ignore[misc,valid-type]
     """The folder of one run, or of several to join."""
     method: Literal["critic", "paper", "none"] = "critic"
     """The critic vote, ENDURE as published, or the last checkpoint alone."""
-    selection: str | None = None
-    """all, diversity, best, random or module:function. Unset: the method's own."""
-    vote: str | None = None
-    """critic, majority, average, state-risk, action-risk, weights or module:function."""
     out: str | None = None
     """A folder for a new run. Without it, the run is changed in place."""
     env: str | None = None
@@ -33,7 +29,11 @@ class Arguments(_Settings, TaskFlags, Common):  # type: ignore[misc,valid-type]
 
 
 def run(arguments: Arguments) -> dict[str, Any]:
-    return surefoot.build_ensemble(**keywords(arguments)).summary
+    from surefoot.report.writing import leave_report
+
+    built = surefoot.build_ensemble(**keywords(arguments))
+    leave_report(built, tensorboard=False)
+    return built.summary
 
 
 def show(summary: dict[str, Any], console: Console) -> None:

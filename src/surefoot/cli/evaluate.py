@@ -20,6 +20,8 @@ class Arguments(flags(EvaluateSettings), TaskFlags, Common):  # type: ignore[mis
     """KIND:LEVEL or KIND:LEVEL,LEVEL,... for gaussian, linf, l2 or l0. May be repeated."""
     env: str | None = None
     """module:factory, needed when the run did not come from a registered id."""
+    vote: str | None = None
+    """module:function, needed when the run's vote was your own."""
 
 
 def run(arguments: Arguments) -> dict[str, Any]:

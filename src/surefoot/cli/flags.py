@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import tyro
 
-_PARSED_LATER = {"starts": str, "policy": str, "ent_coef": str}  # may name code, or be a number
+_PARSED_LATER = ("starts", "selection", "vote", "policy", "ent_coef")  # may name code, or a number
 
 
 @dataclass(kw_only=True)
@@ -37,7 +37,7 @@ def flags(group: type, without: tuple[str, ...] = ()) -> Any:
             shown = " ".join(map(str, field.default)) if field.name == "net_arch" else field.default
             hint = "" if shown is None or field.name == "algo" else f"(default: {shown})"
             about = tyro.conf.arg(help=field.metadata["help"], help_behavior_hint=hint)
-            kind = _PARSED_LATER.get(field.name, hints[field.name])
+            kind = str if field.name in _PARSED_LATER else hints[field.name]
             fields.append((field.name, Annotated[kind | None, about, tyro.conf.DisallowNone], None))
     return dataclasses.make_dataclass(f"{group.__name__}Flags", fields, kw_only=True)
 

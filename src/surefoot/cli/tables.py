@@ -1,24 +1,13 @@
 """Results as tables for the terminal."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-
-def number(value: float) -> str:
-    """A return, with as many digits as are worth reading."""
-    return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
-
-
-def estimate(value: float | None, interval: Sequence[float] | None, rate: bool = False) -> str:
-    """A mean or a rate with its interval."""
-    if value is None:
-        return "no failure rule"
-    shown = "{:.0%}".format if rate else number
-    return shown(value) + (f" ({shown(interval[0])} to {shown(interval[1])})" if interval else "")
+from surefoot.report.wording import estimate
 
 
 def episodes_table(title: str, heading: str, rows: Mapping[str, Mapping[str, Any]]) -> Table:

@@ -20,10 +20,10 @@ class EnsembleSettings(GuardSettings):
 
     ensemble: Literal["critic", "paper", "none"] = option("critic", "How checkpoints vote.")
     selection: Selection = option(
-        "auto", "Who may vote. auto: all for the critic method, diversity for the paper's."
+        "auto", "all, diversity, best, random or module:function. auto follows the method."
     )
     vote: VoteName = option(
-        "auto", "How members decide. auto: critic, or action-risk for the paper's method."
+        "auto", "critic, majority, average, state-risk, action-risk, weights or module:function."
     )
     ensemble_size: Annotated[int, Meta(ge=1, le=1000)] = option(4, "K: members in a subset.")
     validated_subsets: Annotated[int, Meta(ge=1, le=10_000)] = option(

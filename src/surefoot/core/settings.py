@@ -51,7 +51,7 @@ class StartSettings:
     """Where training episodes start."""
 
     starts: Literal["auto", "env", "uniform", "condition", "grid-gp", "random-gp", "custom"] = (
-        option("auto", "The start selector.")
+        option("auto", "auto, env, uniform, condition, grid-gp, random-gp or module:function.")
     )
     own_share: Share | None = option(
         None, "Share of episodes (for auto, of steps) from the environment's own resets."

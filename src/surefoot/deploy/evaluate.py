@@ -16,6 +16,7 @@ from surefoot.core.settings import EvaluateSettings
 from surefoot.core.state_space import StateSpace
 from surefoot.ensemble.build import visited_states
 from surefoot.ensemble.delivery import stored_policy
+from surefoot.ensemble.own import VoteFunction
 from surefoot.envs.simulator import Simulator
 from surefoot.envs.task import EnvLike, Task, reopen_simulator
 from surefoot.evaluation.noise import Sensors, distortion, parse_noise
@@ -35,6 +36,7 @@ def evaluate(
     env: EnvLike | None = None,
     failure: FailureRule | str | None = None,
     state_space: StateSpace | str | None = None,
+    vote: VoteFunction | str | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
     """Run fresh episodes, and return their mean return and failure rate with 95% intervals.
@@ -47,6 +49,7 @@ def evaluate(
         env: The environment, needed when the run did not come from a registered id.
         failure: The failure rule, needed when the run's was a function.
         state_space: The state space, for wide starts in a simulator of your own.
+        vote: The vote, needed when the run's was a function.
         **settings: Any field of `surefoot.core.settings.EvaluateSettings`, such as `policy`,
             `episodes`, `starts` or `seed`.
     """
@@ -55,7 +58,7 @@ def evaluate(
     if asked.episodes * conditions > _MOST_EPISODES:
         raise SurefootError(f"One call runs at most {_MOST_EPISODES:,} episodes. Ask for fewer.")
     stored = Run(run)
-    manifest, policy = stored.manifest, stored_policy(stored, asked.policy)
+    manifest, policy = stored.manifest, stored_policy(stored, asked.policy, vote)
     task = Task(env, failure, state_space, asked.episode_cap)  # type: ignore[arg-type]
     with closing(
         reopen_simulator(manifest.task, manifest.spaces, task, asked.compiled)

@@ -23,7 +23,7 @@ EnvLike = Union[str, gym.Env, "Task", Callable[[], Any]]
 DEFAULT_CAP = 1000  # for environments that have no time limit
 
 # Wrappers that change neither observations, rewards nor termination.
-_TRANSPARENT = {
+TRANSPARENT = {
     "TimeLimit",
     "OrderEnforcing",
     "PassiveEnvChecker",
@@ -192,7 +192,7 @@ def _variant(env: gym.Env) -> tuple[str, ...]:
         if name != "render_mode" and isinstance(value, int | float | str)
     ]
     wrappers = (type(wrapper).__name__ for wrapper in _wrappers(env))
-    return *arguments, *(name for name in wrappers if name not in _TRANSPARENT)
+    return *arguments, *(name for name in wrappers if name not in TRANSPARENT)
 
 
 def _built_in(env: gym.Env) -> tuple[Known, bool]:
@@ -204,7 +204,7 @@ def _built_in(env: gym.Env) -> tuple[Known, bool]:
         _failure_rule(getattr(base, "failure_rule", None), Known())[0],
         declared if isinstance(declared, StateSpace) else None,
     )
-    wrapped = any(type(wrapper).__name__ not in _TRANSPARENT for wrapper in _wrappers(env))
+    wrapped = any(type(wrapper).__name__ not in TRANSPARENT for wrapper in _wrappers(env))
     arguments = set(base.spec.kwargs if base.spec else ()) - {"render_mode"}
     space = task.state_space
     if space and found and "xml_file" in arguments:

@@ -11,7 +11,7 @@ from surefoot.core.spaces import Spaces
 from surefoot.core.task_record import TaskRecord
 from surefoot.envs.quick_check import Checked
 from surefoot.envs.simulator import Simulator
-from surefoot.envs.task import _TRANSPARENT
+from surefoot.envs.task import TRANSPARENT
 
 
 class Description(NamedTuple):
@@ -31,7 +31,7 @@ def layers(printed: str) -> list[str]:
 
 def is_transparent(printed: str) -> bool:
     """Whether the wrappers of a printed environment leave its task as it is."""
-    return _TRANSPARENT.issuperset(layers(printed))
+    return TRANSPARENT.issuperset(layers(printed))
 
 
 def is_stock(spec: EnvSpec | None) -> bool:

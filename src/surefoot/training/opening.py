@@ -13,7 +13,7 @@ from surefoot.envs.simulator import Simulator
 from surefoot.runs.manifest import NAME, Manifest, read_manifest
 from surefoot.runs.writer import RunWriter, check_free
 
-_MAY_CHANGE = ("steps", "eval_episodes")
+_MAY_CHANGE = ("steps", "eval_episodes", "tensorboard")
 
 
 def resumes(folders: Sequence[Path | None], resume: bool, overwrite: bool) -> bool:

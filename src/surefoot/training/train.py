@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from surefoot.core.errors import SurefootError
+from surefoot.core.errors import SurefootError, import_extra
 from surefoot.core.imports import import_named, is_import_path
 from surefoot.core.options import parse, part
 from surefoot.core.progress import Tell, progress_bar
@@ -89,6 +89,8 @@ def train_seeds(
         simulator = open_simulator(task, asked.compiled, asked.episode_cap)
         stack.enter_context(closing(simulator))
         settings = resolve_settings(given, simulator)
+        if settings.tensorboard:
+            import_extra("tensorboardX", "tensorboard")  # before any step is spent
         check_sizes(settings, simulator.spaces)
         if len(folders) > 1 and not simulator.port:
             raise SurefootError("Only a compiled port batches seeds. Train these one at a time.")

@@ -1,0 +1,105 @@
+import json
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from probes import Ledge
+from scipy import stats
+
+import surefoot
+from surefoot import SurefootError
+from surefoot.cli.main import main
+from surefoot.core.arrays import stream
+from surefoot.core.records import Choice
+from surefoot.envs.task import Task, open_simulator
+from surefoot.evaluation.noise import KINDS, Sensors, parse_noise
+from surefoot.evaluation.race import race
+from surefoot.evaluation.rollouts import draw_starts
+from surefoot.evaluation.statistics import mean_interval, rate_interval
+
+
+def always(action):
+    return lambda obs, allowed: Choice(np.full((len(obs), 1), action, "f"), np.zeros(len(obs), int))
+
+
+def noise_of(kind, level):
+    sensors = Sensors(np.ones(3), np.full(3, 10.0), np.full(3, 20.0))
+    return KINDS[kind](np.zeros((20_000, 3)), level, sensors, np.random.default_rng(0))
+
+
+def test_each_kind_of_noise_has_its_distribution():
+    assert stats.kstest(noise_of("gaussian", 2).ravel(), stats.norm(0, 2).cdf).pvalue > 0.01
+    assert stats.kstest(noise_of("linf", 2).ravel(), stats.uniform(-2, 4).cdf).pvalue > 0.01
+    volumes = (np.linalg.norm(noise_of("l2", 2), axis=1) / 2) ** 3
+    assert stats.kstest(volumes, stats.uniform.cdf).pvalue > 0.01
+    replaced = noise_of("l0", 0.25)
+    assert np.mean(replaced != 0) == pytest.approx(0.25, abs=0.01)
+    assert stats.kstest(replaced[replaced != 0], stats.uniform(10, 10).cdf).pvalue > 0.01
+
+
+@pytest.mark.parametrize("spec", ["gauss:1", "l2", "l2:-1", "l0:1.5", "linf:nan", "l2:1,,2"])
+def test_bad_noise_is_refused(spec):
+    with pytest.raises(SurefootError, match="KIND:LEVEL"):
+        parse_noise(spec)
+
+
+def test_intervals_are_scipys():
+    values = np.random.default_rng(0).normal(size=9)
+    np.testing.assert_allclose(
+        mean_interval(values), stats.ttest_1samp(values, 0).confidence_interval()
+    )
+    wilson = stats.binomtest(3, 20).proportion_ci(method="wilson")
+    np.testing.assert_allclose(rate_interval(3, 20), wilson, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("challenger", "holder", "verdict"), [(0, 1, "better"), (1, 0, "worse"), (1, 1, "undecided")]
+)
+def test_a_race_finds_the_better_policy_within_its_budget(challenger, holder, verdict):
+    simulator = open_simulator(Task(Ledge()))
+    result = race(simulator, always(challenger), always(holder), 1000, np.random.default_rng(0))
+    assert result["verdict"] == verdict
+    assert result["steps"] == simulator.steps <= 1000
+
+
+def test_a_race_with_no_steps_is_undecided():
+    simulator = open_simulator(Task(Ledge()))
+    assert race(simulator, always(0), always(1), 5, np.random.default_rng(0))["pairs"] == 0
+    assert simulator.steps == 0
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_evaluate_agrees_with_a_plain_gymnasium_loop(pole_copy, compiled):
+    result = surefoot.evaluate(pole_copy, episodes=30, compiled=compiled, episode_cap=40)
+    policy, env = surefoot.load(pole_copy), gym.make("CartPole-v1", max_episode_steps=40)
+    starts = draw_starts(open_simulator(Task("CartPole-v1")), 30, stream(0, "evaluate"), False)
+    returns = []
+    for seed in starts.seed:
+        (obs, _), total, over = env.reset(seed=int(seed)), 0, False
+        while not over:
+            obs, reward, terminated, truncated, _ = env.step(policy.predict(obs)[0])
+            total, over = total + reward, terminated or truncated
+        returns.append(total)
+    assert result["returns"] == returns
+    assert result["compiled"] == compiled
+
+
+def test_noise_levels_share_their_starts_and_are_counted_apart(pendulum_run, tmp_path):
+    run = surefoot.build_ensemble(pendulum_run, method="none", out=tmp_path / "run")
+    clean = surefoot.evaluate(run, episodes=4, starts="uniform")
+    noisy = surefoot.evaluate(run, episodes=4, starts="uniform", noise=["l2:0,5", "l0:1"])
+    none, some, full = (level["returns"] for level in noisy["noise"])
+    np.testing.assert_allclose(none, clean["returns"], rtol=1e-3)
+    assert none != some != full
+    assert clean["failure_rate"] is None  # no rule, so no comforting zero
+    after = surefoot.Run(run)
+    assert after.steps == run.steps
+    assert after.ledger["evaluation"] == run.ledger.get("evaluation", 0) + 16 * 200
+
+
+def test_the_command_prints_a_table_or_json(pole_copy, capsys):
+    command = ["evaluate", str(pole_copy.path), "--policy", "2", "--noise", "gaussian:0.1,0.2"]
+    assert main(command) == 0
+    assert "gaussian:0.2" in capsys.readouterr().out
+    assert main([*command, "--json"]) == 0
+    assert [row["level"] for row in json.loads(capsys.readouterr().out)["noise"]] == [0.1, 0.2]
