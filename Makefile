@@ -4,7 +4,7 @@ BIN := .venv/bin
 TEST_ENV := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
 	JAX_COMPILATION_CACHE_DIR=$(CURDIR)/.venv/jax-cache JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0
 
-.PHONY: demo test lint
+.PHONY: demo test lint benchmark
 
 demo: .venv/base
 	$(BIN)/surefoot train CartPole-v1 --steps 10000 --episode-cap 10000
@@ -17,6 +17,10 @@ lint: .venv/test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+benchmark: .venv/test
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[benchmark]'
+	$(BIN)/python benchmarks/speed.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -34,7 +34,9 @@ def flags(group: type, without: tuple[str, ...] = ()) -> Any:
     fields = []
     for field in dataclasses.fields(group):
         if field.name not in without:
-            shown = " ".join(map(str, field.default)) if field.name == "net_arch" else field.default
+            shown = field.default
+            if isinstance(shown, tuple):
+                shown = " ".join(map(str, shown))
             hint = "" if shown is None or field.name == "algo" else f"(default: {shown})"
             about = tyro.conf.arg(help=field.metadata["help"], help_behavior_hint=hint)
             kind = str if field.name in _PARSED_LATER else hints[field.name]

@@ -25,7 +25,7 @@ def posterior(known: Array, scores: Array, asked: Array, scale: Array) -> tuple[
     from tinygp import GaussianProcess, kernels
 
     centre, spread = scores.mean(), scores.std() + 1e-12
-    process = GaussianProcess(kernels.ExpSquared(scale), known, diag=_SCORE_NOISE)
+    process = GaussianProcess(kernels.ExpSquared(scale), known, diag=jnp.asarray(_SCORE_NOISE))
     mean, variance = process.predict((scores - centre) / spread, asked, return_var=True)
     return centre + spread * mean, jnp.maximum(variance, 0)
 
