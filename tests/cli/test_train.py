@@ -168,3 +168,14 @@ def test_kills_and_a_full_disk_end_in_the_same_weights(env, steps):
 
     surefoot.evaluate("run", episodes=1)
     assert_same_training(surefoot.train(env, out="run", resume=True), unbroken)
+
+
+def test_the_folder_stays_off_the_path_unless_a_module_in_it_is_named(tmp_path):
+    assert main(["train", "CartPole-v1", *QUICK]) == 0
+    assert str(tmp_path) not in sys.path
+
+
+def test_the_simulators_own_os_error_keeps_its_traceback(tmp_path):
+    (tmp_path / "needy.py").write_text("def make(): open('no-such-table.csv')")
+    with pytest.raises(FileNotFoundError):
+        main(["train", "needy:make", *QUICK])

@@ -2,18 +2,26 @@
 
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import gymnasium as gym
 import pytest
 from drift import SPACE, Drift
 
+import surefoot
 from surefoot import SurefootError
-from surefoot.envs.task import Task, open_simulator, reopen_simulator
+from surefoot.envs.reopening import reopen_simulator
+from surefoot.envs.task import Task, open_simulator
+
+
+def stored(task, **changes):
+    first = open_simulator(task)
+    record = replace(first.record, **changes)
+    return SimpleNamespace(task=record, variant=first.variant, spaces=first.spaces)
 
 
 def reopened(task, given=None):
-    first = open_simulator(task)
-    return reopen_simulator(first.record, first.spaces, given)
+    return reopen_simulator(stored(task), given)
 
 
 @pytest.mark.parametrize("env", [Drift(), Drift, "drift:Drift", gym.make("CartPole-v1")])
@@ -28,9 +36,8 @@ def test_only_a_registered_id_is_made_unasked(env):
 def test_a_name_in_the_record_is_never_imported(name, tmp_path, monkeypatch):
     (tmp_path / "planted.py").write_text("make = None")
     monkeypatch.syspath_prepend(tmp_path)
-    first = open_simulator(Task("CartPole-v1"))
     with pytest.raises(SurefootError, match="stores no code"):
-        reopen_simulator(replace(first.record, name=name), first.spaces)
+        reopen_simulator(stored(Task("CartPole-v1"), name=name))
     assert "planted" not in sys.modules
 
 
@@ -56,3 +63,13 @@ def test_a_cap_beyond_an_inner_time_limit_is_refused():
     assert open_simulator(Task("CartPole-v1", episode_cap=9000)).record.episode_cap == 9000
     with pytest.raises(SurefootError, match="max_episode_steps=9000"):
         open_simulator(Task(gym.make("CartPole-v1"), episode_cap=9000))
+
+
+def test_another_variant_may_be_measured_but_never_passes_for_the_runs(pole_copy):
+    heavy = gym.make("CartPole-v1")
+    heavy.unwrapped.gravity = 20.0
+    with pytest.raises(SurefootError, match=r"gravity=20\.0"):
+        surefoot.build_ensemble(pole_copy, env=heavy)
+    assert "gravity=20.0" in surefoot.evaluate(pole_copy, env=heavy, episodes=2)["env_differs"]
+    assert "evaluations" not in surefoot.Run(pole_copy.path).manifest.results
+    assert not surefoot.evaluate(pole_copy, env=gym.make("CartPole-v1"), episodes=2)["env_differs"]

@@ -1,5 +1,6 @@
 """Which spaces Surefoot takes, and how it converts them."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -62,3 +63,11 @@ def test_actions_fill_their_space_and_never_leave_it(space):
 def test_other_spaces_are_refused_with_the_reason(observation, action, reason):
     with pytest.raises(SurefootError, match=reason):
         describe(observation, action)
+
+
+def test_a_list_of_tuples_is_a_batch_of_observations():
+    space = gym.spaces.Tuple([gym.spaces.Discrete(3), gym.spaces.Discrete(3)])
+    spaces, singles = describe(space, gym.spaces.Discrete(2)), [(0, 1), (2, 2)]
+    rows, batched = spaces.flatten(singles)
+    assert batched
+    np.testing.assert_array_equal(rows, [gym.spaces.flatten(space, obs) for obs in singles])

@@ -136,9 +136,22 @@ def test_the_command_takes_flags_and_its_folder_can_move(tmp_path, capsys):
     shutil.move(tmp_path / "a", tmp_path / "b")
     main([*flags.split(), "--out", str(tmp_path / "b"), "--existing", "--json"])
     (figure,) = json.loads(capsys.readouterr().out)["figures"]
-    assert figure["series"] == [{"name": "ensemble=none,gamma=0.9", "x": [100, 200], "y": [5, 5]}]
+    assert figure["series"] == [{"name": "ensemble=none,gamma=0.9", "x": [105, 200], "y": [5, 5]}]
 
 
 def test_a_run_is_never_taken_for_a_sweeps_folder(pole_run):
     with pytest.raises(surefoot.SurefootError, match="another folder"):
         surefoot.sweep(envs="CartPole-v1", out=pole_run.path)
+
+
+def test_a_users_files_are_never_replaced(tmp_path, small):
+    (tmp_path / "results.csv").write_text("mine")
+    with pytest.raises(surefoot.SurefootError, match=r"results\.csv"):
+        surefoot.sweep(envs="CartPole-v1", out=tmp_path, **small)
+    assert (tmp_path / "results.csv").read_text() == "mine"
+
+
+def test_a_job_that_cannot_be_done_is_refused_before_any_run(tmp_path, small):
+    with pytest.raises(surefoot.SurefootError, match="too small"):
+        surefoot.sweep(envs="CartPole-v1", out=tmp_path, **small | {"steps": 10})
+    assert not list(tmp_path.iterdir())

@@ -263,3 +263,29 @@ sys.exit(main(["import-sb3", "model.zip", "--out", "run", *flags.split()]))
     assert done.returncode == 0, done.stderr
     assert "pip install '.[sb3]'" in done.stderr
     assert json.loads(done.stdout)["ledger"] == {"training": 16, "collection": 50}
+
+
+def test_saving_a_normalised_model_again_does_not_hide_it():
+    def env():
+        return VecNormalize(make_vec_env("CartPole-v1", seed=0))
+
+    model = small("PPO", env()).learn(32)
+    model.save("first")
+    type(model).load("first", env()).save("second")
+    with pytest.raises(SurefootError, match="statistics are missing"):
+        import_sb3("second", "CartPole-v1", "run")
+
+
+@pytest.mark.parametrize("algo", ["PPO", "DQN"])
+def test_statistics_left_by_another_training_are_not_applied(algo):
+    normalize = VecNormalize(make_vec_env("CartPole-v1", seed=0))
+    small(algo, normalize).learn(64)
+    normalize.save("vecnormalize.pkl")
+    model = probes.shake(small(algo, "CartPole-v1").learn(64))
+    model.save("model")
+    with pytest.raises(SurefootError, match="another training"):
+        import_sb3("model", "CartPole-v1", "run")
+    with pytest.raises(SurefootError, match="contradict"):
+        import_sb3("model", "CartPole-v1", "run", vecnormalize="vecnormalize.pkl", normalized=False)
+    run = import_sb3("model", "CartPole-v1", "run", normalized=False, steps=0)
+    probes.assert_acts_alike(surefoot.load(run), model, OBS)

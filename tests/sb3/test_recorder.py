@@ -1,5 +1,7 @@
 """The recorder, against real SB3 training."""
 
+from contextlib import closing
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ import torch
 from sb3_probes import small
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecNormalize
 
 import surefoot
 from surefoot import SurefootError
@@ -173,3 +175,17 @@ def test_what_cannot_be_recorded_is_refused_before_training(tmp_path):
     swapped = probes.shake(small("PPO", "Pendulum-v1"))
     swapped.policy.mlp_extractor.policy_net[1] = torch.nn.ReLU()
     refused(swapped, "does not act as")
+
+
+@pytest.mark.parametrize("vector", [DummyVecEnv, SubprocVecEnv])
+def test_an_altered_instance_is_not_taken_for_the_registered_environment(tmp_path, vector):
+    def heavy():
+        import gymnasium
+
+        env = gymnasium.make("CartPole-v1")
+        env.unwrapped.gravity = 20.0
+        return env
+
+    with closing(vector([heavy])) as env:
+        small("PPO", env).learn(16, callback=Recorder(tmp_path))
+    assert not surefoot.Run(tmp_path).manifest.task.registered

@@ -9,7 +9,7 @@ from surefoot.core.records import Origin
 from surefoot.envs.ports import cartpole_fallen
 from surefoot.starts import Scored
 from surefoot.starts.candidates import sobol_points
-from surefoot.starts.gaussian_process import pick, posterior, shifted_grid
+from surefoot.starts.gaussian_process import GaussianProcessSelector, pick, posterior, shifted_grid
 
 QUICK = {"ensemble": "none", "eval_episodes": 0, "checkpoints": 2, "gradient_steps": 1}
 NEVER_LEARNS = QUICK | {"exploration_final_eps": 1.0, "net_arch": [8], "train_freq": 16}
@@ -147,3 +147,14 @@ def test_each_grid_is_the_last_one_shifted_within_a_cell():
 def test_sobol_points_fill_every_coordinate_evenly():
     points = sobol_points(30, 256, np.random.default_rng(0))
     assert all((np.histogram(column, 16, (0, 1))[0] == 16).all() for column in points.T)
+
+
+@pytest.mark.parametrize("grid", [True, False])
+def test_the_process_follows_the_score(grid, tmp_path):
+    def mean_start(sign):
+        selector = GaussianProcessSelector(grid, lambda agent, obs, rng: sign * obs[:, 0])
+        out = tmp_path / str(sign)
+        run = surefoot.train("CartPole-v1", 300, out=out, starts=selector, **QUICK)
+        return chosen(run)[0][:, 0].mean()
+
+    assert mean_start(-1) < -1 < 1 < mean_start(1)

@@ -10,6 +10,7 @@ import surefoot
 from surefoot import SurefootError
 from surefoot.core.progress import silent
 from surefoot.training import compiled
+from surefoot.training.plan import checkpoint_steps
 from surefoot.training.train import train_seeds
 
 
@@ -34,7 +35,7 @@ def test_the_ledger_is_what_the_simulator_counted(settings, tmp_path):
 def test_the_log_is_what_the_simulator_did(tmp_path):
     seen = []
     watch = dict.fromkeys(range(1, 301), lambda result: seen.append(result) or result)
-    log = drift.train(Drift(watch), tmp_path).log()
+    log = drift.train(Drift(watch), tmp_path, starts="uniform").log()
     next_obs, rewards, terminated, *_ = zip(*seen, strict=True)
     np.testing.assert_equal(log[2:5], (np.float32(rewards), np.array(next_obs), terminated))
     np.testing.assert_array_equal(log.origin[1:] > 0, (log.terminated | log.truncated)[:-1])
@@ -135,3 +136,9 @@ def test_sb3_evaluates_a_loaded_policy(pole_run):
     vector.seed(0)
     returns, _ = evaluate_policy(policy, vector, 2, return_episode_rewards=True)
     assert sorted(returns) == sorted(expected)
+
+
+@pytest.mark.parametrize("spacing", ["even", "early"])
+def test_no_checkpoint_precedes_the_first_update(spacing):
+    steps = checkpoint_steps(8500, 20, spacing, warm_up=500)
+    assert (steps[0] > 500, steps[-1], len(set(steps))) == (True, 8500, 20)

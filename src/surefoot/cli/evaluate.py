@@ -34,3 +34,5 @@ def show(result: dict[str, Any], console: Console) -> None:
     title = f"Policy {result['policy']}: {result['episodes']} episodes from {starts} ({where})"
     rows = {f"{row['kind']}:{row['level']:g}": row for row in result["noise"]}
     console.print(episodes_table(title, "Noise", rows or {"none": result}))
+    if result["env_differs"]:
+        console.print(result["env_differs"])

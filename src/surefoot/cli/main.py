@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
+from traceback import walk_tb
 
 from surefoot.core.errors import SurefootError, suggestion
 
@@ -41,9 +42,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _run(name, rest)
     except SurefootError as error:
         _report(f"error: {error}", error)
-    except (ConnectionError, TimeoutError):
-        raise  # Surefoot opens no connection, so the traceback leads into the user's simulator
     except OSError as error:
+        if _from_simulator(error):
+            raise  # the traceback leads to the cause
         _report(f"error: {error}. Check the path, its permissions and the free space.", error)
     except MemoryError as error:
         _report(f"error: Out of memory ({error}). Ask for a smaller job.", error)
@@ -51,6 +52,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         _report("Interrupted.", error)
         return 128 + (signal.SIGTERM if isinstance(error, _Terminated) else signal.SIGINT)
     return 1
+
+
+def _from_simulator(error: BaseException) -> bool:
+    """Whether the innermost of our frames is one that calls the user's code."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
+    innermost = [name for name in modules if name.startswith("surefoot.")][-1]
+    return innermost.startswith(("surefoot.envs.", "surefoot.core.imports"))
 
 
 def _report(message: str, error: BaseException) -> None:
@@ -99,7 +107,6 @@ def _run(name: str, argv: list[str]) -> int:
     arguments = tyro.cli(
         command.Arguments, args=argv, prog=f"surefoot {name}", description=COMMANDS[name]
     )
-    sys.path.insert(0, os.getcwd())  # as `python -m` does, for module:factory
     _cache_compiled_programs()
     with _unwinding_on_sigterm(), _prints_to_stderr():
         result = command.run(arguments)

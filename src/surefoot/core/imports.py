@@ -2,6 +2,8 @@
 
 import pkgutil
 import re
+import sys
+from pathlib import Path
 from typing import Any
 
 from surefoot.core.errors import SurefootError
@@ -12,8 +14,16 @@ def is_import_path(name: str) -> bool:
     return re.fullmatch(r"[\w.]+:[\w.]+", name) is not None
 
 
+def find_locally(name: str) -> None:
+    """Put the current folder on the path if, and only if, it holds the module that is named."""
+    top, here = re.split("[.:]", name)[0], Path.cwd()
+    if top and str(here) not in sys.path and any((here / f).exists() for f in (f"{top}.py", top)):
+        sys.path.insert(0, str(here))
+
+
 def import_named(name: str) -> Any:
     """The object that the user named as `module:attribute`."""
+    find_locally(name)
     try:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:

@@ -1,7 +1,6 @@
 """Typed options: their ranges, their help, and the checking of users' values."""
 
 import dataclasses
-import numbers
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
 
@@ -45,10 +44,10 @@ def parse(group: type[Group], given: Mapping[str, Any]) -> Group:
 
 
 def _plain(value: Any) -> Any:
-    """NumPy's numbers, which loops over settings produce, as Python's."""
+    """NumPy's numbers and arrays, which loops over settings produce, as Python's."""
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    return value.item() if isinstance(value, numbers.Number) and hasattr(value, "item") else value
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def part(settings: object, group: type[Group]) -> Group:

@@ -38,7 +38,10 @@ class Part:
         """This part of one observation or a batch, as (rows, size), and whether it was a batch."""
         try:
             for key in self.path:
-                obs = obs[key]
+                if isinstance(obs, list) and isinstance(obs[0], tuple | dict):
+                    obs = [single[key] for single in obs]  # a list of whole observations
+                else:
+                    obs = obs[key]
             values = np.array(obs, dtype=np.float32)
         except (LookupError, TypeError, ValueError) as error:
             raise SurefootError(

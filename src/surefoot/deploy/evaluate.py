@@ -17,8 +17,9 @@ from surefoot.core.state_space import StateSpace
 from surefoot.ensemble.build import visited_states
 from surefoot.ensemble.delivery import stored_policy
 from surefoot.ensemble.own import VoteFunction
+from surefoot.envs.reopening import reopen_simulator, variant_difference
 from surefoot.envs.simulator import Simulator
-from surefoot.envs.task import EnvLike, Task, reopen_simulator
+from surefoot.envs.task import EnvLike, Task
 from surefoot.evaluation.noise import Sensors, distortion, parse_noise
 from surefoot.evaluation.rollouts import draw_starts, rollout
 from surefoot.evaluation.statistics import paired_difference, summarise
@@ -32,7 +33,7 @@ _KEPT_EVALUATIONS = 50
 def evaluate(
     run: RunLike,
     *,
-    noise: str | Iterable[str] = (),
+    noise: str | Iterable[str] | None = None,
     env: EnvLike | None = None,
     failure: FailureRule | str | None = None,
     state_space: StateSpace | str | None = None,
@@ -46,7 +47,9 @@ def evaluate(
         noise: `KIND:LEVEL` or `KIND:LEVEL,LEVEL,...`, once or as a list. All levels run in one
             batch from the same starts. Each has an entry under `"noise"`, and the top-level
             figures are the first one's.
-        env: The environment, needed when the run did not come from a registered id.
+        env: The environment, needed when the run did not come from a registered id. If its
+            arguments or wrappers differ from the run's, `"env_differs"` says how, and the result
+            stays out of the run.
         failure: The failure rule, needed when the run's was a function.
         state_space: The state space, for wide starts in a simulator of your own.
         vote: The vote, needed when the run's was a function.
@@ -60,9 +63,7 @@ def evaluate(
     stored = Run(run)
     manifest, policy = stored.manifest, stored_policy(stored, asked.policy, vote)
     task = Task(env, failure, state_space, asked.episode_cap)  # type: ignore[arg-type]
-    with closing(
-        reopen_simulator(manifest.task, manifest.spaces, task, asked.compiled)
-    ) as simulator:
+    with closing(reopen_simulator(manifest, task, asked.compiled, any_variant=True)) as simulator:
         wide, rng = asked.starts == "uniform", stream(asked.seed, "evaluate")
         visited = visited_states(stored, simulator, asked.seed) if wide else ()
         starts = draw_starts(simulator, asked.episodes, rng, wide, visited)
@@ -78,12 +79,14 @@ def evaluate(
     result = dataclasses.asdict(asked) | each[0]
     result |= {
         "env": simulator.record.name,
+        "env_differs": variant_difference(manifest, simulator),
         "episode_cap": simulator.record.episode_cap,
         "compiled": simulator.port is not None,
         "steps": int(episodes.lengths.sum()),
         "noise": [n._asdict() | summary for n, summary in zip(noises, each, strict=False)],
     }
-    _note_in_run(stored, result, len(episodes.returns))
+    if not result["env_differs"]:
+        _note_in_run(stored, result, len(episodes.returns))
     return result
 
 

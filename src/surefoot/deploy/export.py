@@ -69,9 +69,8 @@ def _write_copy(run: Run, folder: Path, overwrite: bool) -> int:
     note = "This is a copy for deployment. It has no log, so it cannot be trained on or rebuilt."
     manifest = replace(run.manifest, log=[], resume=None, notes=list(run.manifest.notes))
     if manifest.status == "training":
-        raise SurefootError(
-            f"{run.path} is unfinished. Finish it with --resume, or build its ensemble, first."
-        )
+        fix = "train --resume" if run.manifest.resume else f"ensemble {run.path}"
+        raise SurefootError(f"{run.path} is unfinished. Finish it first, with: surefoot {fix}")
     for file in manifest.files():
         read_tensors(run.path, file)  # a damaged run is refused before anything is written
     with RunWriter(folder, manifest, overwrite) as writer:

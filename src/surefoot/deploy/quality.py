@@ -24,7 +24,8 @@ from surefoot.ensemble.guard_episodes import (
 )
 from surefoot.ensemble.own import VoteFunction
 from surefoot.ensemble.probabilities import quality
-from surefoot.envs.task import EnvLike, Task, reopen_simulator
+from surefoot.envs.reopening import reopen_simulator
+from surefoot.envs.task import EnvLike, Task
 from surefoot.evaluation.rollouts import draw_starts
 from surefoot.evaluation.statistics import rate_interval
 from surefoot.runs.run import Run, RunLike
@@ -75,9 +76,7 @@ def risk_quality(
         )
     manifest, rng = stored.manifest, stream(asked.seed, "risk quality")
     task = Task(env, failure, state_space)  # type: ignore[arg-type]
-    with closing(
-        reopen_simulator(manifest.task, manifest.spaces, task, asked.compiled)
-    ) as simulator:
+    with closing(reopen_simulator(manifest, task, asked.compiled)) as simulator:
         visited = visited_states(stored, simulator, asked.seed)
         starts = draw_starts(simulator, asked.episodes, rng, guard.wide, visited)
         traces = trace_episodes(simulator, policy.ensemble, guard, starts, guard.length)

@@ -41,7 +41,7 @@ def reserve(settings: EnsembleSettings, budget: int, has_failure_rule: bool) -> 
     votes = settings.ensemble != "none"
     return Reserve(
         validation if votes and (validates or settings.race) else 0,
-        calibration_reserve(settings, budget, votes and has_failure_rule),
+        calibration_reserve(settings, budget, votes) if has_failure_rule else 0,
     )
 
 
@@ -132,6 +132,8 @@ def _race(
 ) -> dict[str, Any]:
     if not wanted:
         return _verdict("ensemble", "No race was asked for.")
+    if len(writer.manifest.checkpoints) == 1 and not writer.manifest.latest:
+        return _verdict("last", "It is the only checkpoint, so there was no race.")
     if simulator is None:
         return _verdict("ensemble", "With no simulator at hand, the race was skipped.")
     try:

@@ -40,7 +40,7 @@ Draw = Callable[[int], Starts]
 
 
 def calibration_reserve(settings: GuardSettings, budget: int, wanted: bool) -> int:
-    """The steps set aside for calibration. `wanted`: there is an ensemble and a failure rule."""
+    """The steps set aside for calibration. Unless `wanted`, only those that the user asks for."""
     if settings.calibration_steps is not None:
         return settings.calibration_steps
     fewest = _FEWEST_HORIZONS * settings.horizon
@@ -106,7 +106,7 @@ def _calibrated(
     focused = spend(min(steps, _FOCUSED_HORIZONS * short), unsure, short) if unsure else []
     wide = can_start_wide(simulator, visited)
     # From the environment's own resets, failures take longer to come.
-    length = min(cap, 2 * horizon if wide else max(2 * horizon, steps // 20))
+    length = min(cap, 2 * horizon if wide else max(2 * horizon, steps // 4))
     fair = spend(
         steps - _steps_of(focused), lambda n: draw_starts(simulator, n, rng, wide, visited), length
     )
@@ -120,10 +120,16 @@ def _calibrated(
     guard = Guard(forecast, peaks, slope, offset, horizon, length, wide)
     writer.manifest.guard = writer.store("policy/guard", to_tensors(guard))
     logit, fails = one_decision_each(judged, rng)
+    failures = sum(bool(trace.failed.any()) for trace in focused + fair)
+    if not failures:
+        writer.note(
+            "No calibration episode failed, so high risks rest on the training log alone. "
+            "Declare a `state_space`, or raise `calibration_steps`, to test them."
+        )
     return {
         "horizon": horizon,
         "episodes": len(judged),
-        "failures": sum(bool(trace.failed.any()) for trace in focused + fair),
+        "failures": failures,
         "steps": _steps_of(focused + fair),
         "conformal_failures": len(peaks),
         "reliability": reliability(guard.probability(logit), fails),

@@ -18,8 +18,9 @@ from surefoot.core.state_space import StateSpace
 from surefoot.ensemble.build import Reserve, deliver, race_reserve, reserve
 from surefoot.ensemble.own import own_functions
 from surefoot.ensemble.recipe import check_recipe
+from surefoot.envs.reopening import reopen_simulator, variant_difference
 from surefoot.envs.simulator import Simulator
-from surefoot.envs.task import EnvLike, Task, reopen_simulator
+from surefoot.envs.task import EnvLike, Task
 from surefoot.runs.manifest import Manifest
 from surefoot.runs.merge import Relabel, merge, merged_manifest
 from surefoot.runs.run import Run, RunLike
@@ -64,7 +65,8 @@ def build_ensemble(
         _check_folders(sources, out, given.get("as_of"))
         manifest = merged_manifest(sources, any_name=env is not None)
         asked = _settings(manifest, method, given)
-        simulator, absent = _simulator(manifest, Task(env, failure, state_space), asked.compiled)  # type: ignore[arg-type]
+        task = Task(env, failure, state_space)  # type: ignore[arg-type]
+        simulator, absent = _simulator(manifest, task, asked.compiled, out is not None)
         if simulator:
             stack.enter_context(closing(simulator))
         rule = _failure_kind(manifest, simulator, failure)
@@ -76,6 +78,8 @@ def build_ensemble(
         if out is not None:
             merge(writer, sources, asked.as_of, relabel)
             if simulator and env is not None:
+                if difference := variant_difference(manifest, simulator):
+                    writer.note(difference)
                 manifest.task, manifest.variant = simulator.record, list(simulator.variant)
         elif simulator:  # a build that is interrupted leaves its steps in the ledger
             stack.enter_context(simulator.metered(writer.odometer.add))
@@ -116,10 +120,12 @@ def _settings(manifest: Manifest, method: str, given: Mapping[str, Any]) -> Rebu
     return parse(RebuildSettings, inherited | asked | {"ensemble": method})
 
 
-def _simulator(manifest: Manifest, given: Task, compiled: bool) -> tuple[Simulator | None, str]:
+def _simulator(
+    manifest: Manifest, given: Task, compiled: bool, new_run: bool
+) -> tuple[Simulator | None, str]:
     """The run's simulator, or why there is none. One that the user names must open."""
     try:
-        return reopen_simulator(manifest.task, manifest.spaces, given, compiled), ""
+        return reopen_simulator(manifest, given, compiled, any_variant=new_run), ""
     except SurefootError as error:
         if given.env is not None or given.state_space is not None:
             raise

@@ -6,10 +6,13 @@ import gymnasium as gym
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
 from surefoot.core.errors import SurefootError, install_hint, suggestion
+from surefoot.core.imports import find_locally
 
 
 def make_registered(env_id: str) -> gym.Env:
     """A registered environment with no time limit of its own, which Surefoot then applies."""
+    if ":" in env_id:  # Gymnasium's own `module:Name-v0`
+        find_locally(env_id)
     try:
         return gym.make(env_id, max_episode_steps=-1, disable_env_checker=True)
     except (gym.error.Error, ImportError) as error:

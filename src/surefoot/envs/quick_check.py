@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +11,15 @@ import numpy as np
 from surefoot.core.arrays import Array, stream
 from surefoot.core.errors import SurefootError
 from surefoot.core.state_space import StateSpace
+from surefoot.envs.inspection import declared
 from surefoot.envs.simulator import Simulator
 
 _PROBES = 3
 _MOST_STEPS = 20  # to find a second state, where every reset gives the same one
+
+
+class SetterIgnored(SurefootError):
+    """Setting a state has no effect."""
 
 
 class Checked(NamedTuple):
@@ -48,6 +54,19 @@ def quick_check(simulator: Simulator) -> Checked:
     if space.observe:
         _check_observe(simulator, space, placed)
     return Checked(targets.shape[1], simulator.steps - steps, simulator.resets - resets, doubts)
+
+
+def check_or_drop(simulator: Simulator) -> Checked:
+    """`quick_check`, but a built-in state space that a wrapper defeats is dropped, with a doubt."""
+    steps, resets = simulator.steps, simulator.resets
+    try:
+        return quick_check(simulator)
+    except SetterIgnored:
+        if simulator.record.state_space != "built-in" or declared(simulator.env)[1]:
+            raise
+    simulator.state_space, simulator.record = None, replace(simulator.record, state_space="none")
+    doubt = "A wrapper overwrites any start that is set, so the built-in state space is not used."
+    return Checked(0, simulator.steps - steps, simulator.resets - resets, (doubt,))
 
 
 def agree(first: Array, second: Array) -> Array:
@@ -125,7 +144,7 @@ def _check_setter(targets: Array, own: _Seen, placed: _Seen) -> Iterator[str]:
         where = (
             "" if (ignored == asked).all() else f" on coordinates {np.where(ignored)[0].tolist()}"
         )
-        raise SurefootError(
+        raise SetterIgnored(
             f"The state space's `set` has no effect{where}: after setting {_show(targets[0])}, "
             f"`get` gives {_show(placed.states[0])}. Write to the variables that `step` reads."
         )

@@ -44,6 +44,7 @@ class Simulator:
     remake: Callable[[], gym.Env] | None = None  # given where further copies are known to be safe
     replayable: bool = False  # a seed, a start and the actions give the same episode, quickly
     owns_env: bool = False
+    altered: bool = False  # its parameters were changed after it was made
     variant: tuple[str, ...] = ()  # arguments and wrappers, which tell tasks of one name apart
     cap_assumed: bool = False  # neither the user nor the environment gave a time limit
     meter: Callable[[int], None] | None = None  # told of steps as they are taken
@@ -99,6 +100,11 @@ class Simulator:
         previous = self._raw
         obs = self._observe(raw)
         failed = self.failure and self.failure(previous, action, reward, raw, terminated, info)
+        if isinstance(failed, np.ndarray) and failed.size != 1:
+            raise SurefootError(
+                f"The failure rule returned {failed.size} values. It must return one: "
+                "combine them with `.any()`."
+            )
         truncated = bool(truncated) or self._age >= self.record.episode_cap
         return Outcome(obs, reward, terminated, truncated and not terminated, bool(failed))
 

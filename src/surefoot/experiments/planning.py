@@ -23,6 +23,7 @@ from surefoot.experiments.definition import (
 )
 from surefoot.experiments.measure_settings import MeasureSettings
 from surefoot.experiments.trials import Job, Training, Trial, digest
+from surefoot.training.budget import check_job
 from surefoot.training.presets import resolve_settings
 
 MAX_TRIALS = 100_000
@@ -101,7 +102,9 @@ def _training(layer: Layer) -> Training:
     given = {"eval_episodes": 0} | {key: layer[key] for key in set(layer) & TRAIN_KEYS - unused}
     simulator = open_simulator(Task(**task, episode_cap=asked.episode_cap), asked.compiled)
     with closing(simulator):
-        resolved = dataclasses.asdict(resolve_settings(plain_settings(given), simulator))
+        settings = resolve_settings(plain_settings(given), simulator)
+        check_job(settings, simulator)
+    resolved = dataclasses.asdict(settings)
     resolved["starts"] = given.get("starts", resolved["starts"])  # a selector's own name
     deciding = {k: resolved[k] for k in set(resolved) - unused - _BYSTANDERS}
     return Training(task, given, digest(task, deciding), bool(simulator.port), layout.first_seed)

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from surefoot.core.errors import SurefootError
 from surefoot.experiments.figures import figures
 from surefoot.experiments.noise_levels import pilot_trials, with_levels
 from surefoot.experiments.planning import Group
@@ -16,8 +17,11 @@ from surefoot.experiments.summary import Row, Sample, noise_rows, summarise
 from surefoot.experiments.tables import tables
 from surefoot.report.schema import RESULTS
 from surefoot.runs.files import write_atomically
+from surefoot.runs.manifest import NAME
 
 FORMAT = 1
+_MARK = ".sweep"
+_OUTPUTS = (RESULTS, "trials.json", "results.csv", "trials.csv", "noise.csv", "report.html")
 _FORMULA_MARKS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
@@ -53,6 +57,19 @@ def gather(
         found["figures"] += figures(env, list(samples.values()))
     head = {"format": FORMAT, "title": title, "ok": not failed, "missing": missing}
     return head | {"tables": tables(found), "failed": failed} | found
+
+
+def claim_folder(folder: Path) -> None:
+    """Mark a folder as a sweep's, unless the results would replace files of another origin."""
+    if (folder / NAME).exists() or folder.is_file():
+        raise SurefootError(f"{folder} is a file or a run. Name another folder for the sweep.")
+    clashes = [name for name in _OUTPUTS if (folder / name).exists()]
+    if clashes and not (folder / _MARK).exists():
+        raise SurefootError(
+            f"{folder} is no sweep's folder, and the results would replace its {clashes[0]}. "
+            f"Name another folder, or move {', '.join(clashes)} away."
+        )
+    write_atomically(folder / _MARK, b"")
 
 
 def write_results(results: Mapping[str, Any], folder: Path) -> None:

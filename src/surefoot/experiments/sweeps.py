@@ -21,11 +21,10 @@ from surefoot.experiments.definition import (
 from surefoot.experiments.dispatch import Placement, run_jobs
 from surefoot.experiments.noise_levels import pilot_trials, with_levels
 from surefoot.experiments.planning import Group, jobs_for, plan
-from surefoot.experiments.results import gather, write_results
+from surefoot.experiments.results import claim_folder, gather, write_results
 from surefoot.experiments.store import Store
 from surefoot.experiments.trials import Trial
 from surefoot.report.writing import write_report
-from surefoot.runs.manifest import NAME
 
 Names = str | Sequence[str] | None
 PathLike = str | os.PathLike[str]
@@ -81,8 +80,7 @@ def sweep(
     whole["envs"], picked = _pick(whole, "envs", envs), _pick(whole, "methods", methods)
     groups = plan(whole, overrides, quick)
     folder = Path(out).expanduser()
-    if (folder / NAME).exists() or folder.is_file():
-        raise SurefootError(f"{folder} is a file or a run. Name another folder for the sweep.")
+    claim_folder(folder)
     stored = Store(Path(store or folder / "store").expanduser().absolute())
     with progress_bar(progress) as tell:
         for stage, trials in () if existing else _stages(groups, picked, stored):

@@ -54,7 +54,7 @@ def _headline(run: Run) -> str:
 
 def _choice(summary: Mapping[str, Any]) -> Iterator[str]:
     if summary["status"] == "training":
-        yield "Nothing has been chosen yet. If training stopped, --resume goes on with it."
+        yield "Nothing has been chosen yet: training is still running, or it was stopped."
     elif "reason" not in summary:
         yield "No ensemble has been built. Build one with: surefoot ensemble RUN"
     elif (race := summary.get("race")) and race.get("interval"):

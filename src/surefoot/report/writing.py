@@ -12,8 +12,9 @@ from surefoot.core.options import parse
 from surefoot.core.protocols import FailureRule
 from surefoot.core.report_settings import ReportSettings
 from surefoot.core.state_space import StateSpace
+from surefoot.envs.reopening import reopen_simulator
 from surefoot.envs.simulator import Simulator
-from surefoot.envs.task import EnvLike, Task, reopen_simulator
+from surefoot.envs.task import EnvLike, Task
 from surefoot.report import metrics, risk_figures, stored_figures
 from surefoot.report.fresh_figures import FreshEpisodes
 from surefoot.report.page import Section, write_page
@@ -172,7 +173,7 @@ def _full_section(run: Run, task: Task, settings: ReportSettings) -> tuple[Secti
 def _simulator(run: Run, task: Task) -> tuple[Simulator | None, str]:
     """The run's simulator, or why there is none. One that the user declares must open."""
     try:
-        return reopen_simulator(run.manifest.task, run.manifest.spaces, task), ""
+        return reopen_simulator(run.manifest, task), ""
     except SurefootError as error:
         if task != Task(None):  # type: ignore[arg-type]
             raise

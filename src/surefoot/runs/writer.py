@@ -175,9 +175,10 @@ class RunWriter:
             manifest = self._read_settled()
             if "odometer" in vars(self):
                 write_atomically(self.path / manifests.NAME, manifests.encode_manifest(manifest))
+            if manifest.resume and manifest.status != "complete":
                 error.add_note(
                     f"The run in {self.path} keeps {Run(self.path, manifest).rows:,} steps of "
-                    "training. With the same settings, --resume goes on from there."
+                    "training. With the same settings, `train --resume` goes on from there."
                 )
         if (self.path / REPLACED).exists():
             error.add_note(
@@ -224,8 +225,8 @@ def check_free(path: Path, overwrite: bool = False) -> None:
     if (path / manifests.NAME).exists():
         if not overwrite:
             raise SurefootError(
-                f"{path} already holds a run. Name another folder, continue it with --resume, "
-                "or replace it with --overwrite."
+                f"{path} already holds a run. Name another folder, or replace it with "
+                "--overwrite. `train` can also go on with it: --resume."
             )
     elif strangers := [
         entry.name

@@ -102,7 +102,7 @@ class Snapshot:
     def actor(self) -> Actor:
         """The policy of SB3's `predict(deterministic=True)`."""
         design, spaces = self.design, self.spaces
-        layers, (normaliser, scaled) = self._acting_layers(), self._normaliser()
+        layers, (normaliser, scaled) = self._acting_layers(), self.normaliser()
         self._check(layers, spaces.obs_size, spaces.action.size)
         if not scaled.all():  # keep the other keys of a Dict clear of the clipping
             shrink = np.where(scaled, 1, _UNCLIPPED).astype(np.float32)
@@ -120,7 +120,7 @@ class Snapshot:
 
     def agent(self) -> Agent:
         """The model as start selectors see it."""
-        normaliser, _ = self._normaliser()
+        normaliser, _ = self.normaliser()
         if self.design.family == "on-policy":
             layers = self._layers(
                 "mlp_extractor.shared_net", "mlp_extractor.value_net", "value_net"
@@ -169,7 +169,7 @@ class Snapshot:
         )
         return MLP(weights, biases, self.design.activation)
 
-    def _normaliser(self) -> tuple[Normaliser, Array]:
+    def normaliser(self) -> tuple[Normaliser, Array]:
         """The normaliser, and which coordinates SB3 treats as it does."""
         size, statistics = self.spaces.obs_size, self.statistics
         if statistics is None:

@@ -28,7 +28,7 @@ from surefoot.sb3.convert import Snapshot
 from surefoot.sb3.folders import companion, is_numbered, model_zips, zoo_changes
 from surefoot.sb3.lanes import Lanes
 from surefoot.sb3.pickles import reading
-from surefoot.sb3.scaling import looks_normalised
+from surefoot.sb3.scaling import looks_normalised, saw_through
 from surefoot.sb3.settings import ImportSettings
 from surefoot.sb3.tasks import as_registered
 
@@ -62,6 +62,8 @@ def import_sb3(
             budget for collecting a log.
     """
     asked, zips = parse(ImportSettings, settings), model_zips(Path(path).expanduser())
+    if vecnormalize and asked.normalized is False:
+        raise SurefootError("--vecnormalize and --no-normalized contradict each other. Give one.")
     if out is not None:
         check_free(Path(out).expanduser(), overwrite)
     with closing(open_simulator(Task(env, failure, state_space, asked.episode_cap))) as simulator:
@@ -137,7 +139,7 @@ def _convert(
     usable = [model for model in saved if files[model.path] or not asked.normalized]
     if not usable:
         raise SurefootError(
-            f"{last} seems to have trained under VecNormalize, but its statistics are missing, and "
+            f"{last} may have trained under VecNormalize, but its statistics are missing, and "
             "it would act wrongly without them. Name their file with --vecnormalize. If "
             "observations were not normalised, say so with --no-normalized."
         )
@@ -154,7 +156,15 @@ def _convert(
         statistics = read_statistics(file) if (file := files[model.path]) else None
         tensors = read_weights(model.path)
         with reading(model.path):
-            actors.append(Snapshot(model.design, tensors, statistics, simulator.spaces).actor())
+            snapshot = Snapshot(model.design, tensors, statistics, simulator.spaces)
+            actors.append(snapshot.actor())
+        guessed = statistics and not is_numbered(model.path) and not (given and model.path == last)
+        if guessed and not saw_through(model, *snapshot.normaliser()):
+            raise SurefootError(
+                f"{file} does not fit the last observations of {model.path}, so it may be left "
+                "from another training. Name the model's statistics with --vecnormalize. If "
+                "observations were not normalised, say so with --no-normalized."
+            )
     return models, actors
 
 

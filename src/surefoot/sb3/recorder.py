@@ -25,7 +25,7 @@ from surefoot.sb3.sources import WrapperSource, open_source
 from surefoot.sb3.wrapper import Briefing
 from surefoot.starts.history import Episode, History
 
-_COMMIT_SECONDS = 2.0
+_COMMIT_SECONDS = 1.0
 _BRIEFING_STEPS = 128  # of each environment, at least, between two copies of the model
 
 
@@ -33,7 +33,7 @@ class Recorder(BaseCallback):
     """Keeps the checkpoints and the raw transitions of `model.learn`, as a run.
 
     It changes nothing in the training. Passing it to a further `learn` continues the run. SB3
-    tells no callback of an exception, so use `with Recorder(...)` to keep the last two seconds
+    tells no callback of an exception, so use `with Recorder(...)` to keep the last steps
     of an interrupted training too, and to free the folder at once.
 
     Args:

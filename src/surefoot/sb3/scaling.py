@@ -9,8 +9,10 @@ simulator really does.
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import ndtr
 
 from surefoot.core.arrays import Array
+from surefoot.core.networks import Normaliser
 from surefoot.core.records import Transitions, join
 from surefoot.envs.simulator import Simulator
 from surefoot.sb3.archives import Saved
@@ -18,21 +20,23 @@ from surefoot.sb3.collect import collect
 
 _PROBES, _PROBE_STEPS = 20, 20
 _MARGIN = 3.0
+_BY_CHANCE = 0.1
+_DRIFT = 0.5  # in deviations: statistics may be saved a little after their model
 
 
 def looks_normalised(
     models: Sequence[Saved], simulator: Simulator, rng: np.random.Generator
 ) -> tuple[bool, Transitions | None]:
-    """The verdict, and the steps that were taken to reach it."""
+    """The verdict, and the steps that were taken to reach it. In doubt, it is yes."""
+    models = [model for model in models if model.last_original_obs is not None]
+    if not models or simulator.spaces.one_hot.all():
+        return False, None
     pairs = [
         (model.last_original_obs, model.last_obs)
         for model in models
-        if model.last_original_obs is not None
-        and np.shape(model.last_obs) == np.shape(model.last_original_obs)
+        if np.shape(model.last_obs) == np.shape(model.last_original_obs)
     ]
-    if not pairs or simulator.spaces.one_hot.all():
-        return False, None
-    if models[-1].design.family == "on-policy":
+    if not pairs or models[-1].design.family == "on-policy":
         return True, None
 
     def act(obs: Array) -> Array:
@@ -43,20 +47,30 @@ def looks_normalised(
     follows = np.all(np.abs(after - before) <= _reach(probe.next_obs - probe.obs), axis=1)
     firsts = np.array([simulator.reset(seed) for seed in rng.integers(2**31, size=_PROBES)])
     centre = firsts.mean(axis=0)
-    restarts = np.all(np.abs(after - centre) <= _reach(firsts - centre), axis=1)
-    possible = (follows | restarts) & _keeps_identities(after, probe.next_obs)
+    reach, circles = _reach(firsts - centre), _on_circle(probe.next_obs).all(axis=0)
+    circles &= np.ptp(probe.next_obs[:, 1:], axis=0) > 0
+    # Among wide resets, a standardised observation would pass for one by chance.
+    telling = circles.any() or np.prod(ndtr(centre + reach) - ndtr(centre - reach)) < _BY_CHANCE
+    restarts = np.all(np.abs(after - centre) <= reach, axis=1) & telling
+    possible = (follows | restarts) & _on_circle(after)[:, circles].all(axis=1)
     return bool(possible.mean() <= 0.5), probe
+
+
+def saw_through(model: Saved, normaliser: Normaliser, scaled: Array) -> bool:
+    """False where the model's last observations show that it did not see through `normaliser`."""
+    seen, raw = model.last_obs, model.last_original_obs
+    if raw is None:
+        return seen is None
+    if model.design.family == "on-policy" or np.shape(seen) != np.shape(raw):
+        return True
+    miss = np.abs(normaliser(raw) - seen)[:, scaled].mean()
+    return bool(miss <= min(np.abs(raw - seen)[:, scaled].mean() + 1e-6, _DRIFT))
 
 
 def _reach(offsets: Array) -> Array:
     return _MARGIN * np.abs(offsets).max(axis=0) + 1e-6
 
 
-def _keeps_identities(obs: Array, real: Array) -> Array:
-    """Whether neighbouring coordinates that are a cosine and a sine in `real` still are."""
-
-    def on_circle(rows: Array) -> Array:
-        return np.abs(np.hypot(rows[:, 1:], rows[:, :-1]) - 1) < 1e-4
-
-    circles = on_circle(real).all(axis=0) & (np.ptp(real[:, 1:], axis=0) > 0)
-    return on_circle(obs)[:, circles].all(axis=1)
+def _on_circle(obs: Array) -> Array:
+    """Whether each two neighbouring coordinates could be a cosine and a sine."""
+    return np.abs(np.hypot(obs[:, 1:], obs[:, :-1]) - 1) < 1e-4

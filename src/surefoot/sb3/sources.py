@@ -2,6 +2,7 @@
 
 import copy
 import re
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,9 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper
 from surefoot.core.errors import BadNumber, SurefootError
 from surefoot.core.protocols import FailureRule
 from surefoot.core.records import Origin, Transitions
+from surefoot.envs.alterations import alterations
 from surefoot.envs.describe import describe
+from surefoot.envs.naming import make_registered
 from surefoot.envs.quick_check import Checked
 from surefoot.envs.task import DEFAULT_CAP, Task, open_simulator
 from surefoot.sb3.lanes import select, stack, stateless_rows
@@ -176,5 +179,8 @@ def _in_worker(vector: VecEnv) -> tuple[Any, int]:
     # A worker dies if it is asked for what it cannot pickle, as other specs may be.
     listed = name in gym.registry and isinstance(gym.registry[name].entry_point, str | type)
     if listed and is_transparent(printed) and is_stock(vector.get_attr("spec", 0)[0]):
-        return name, cap
+        with closing(make_registered(name)) as stock:
+            altered = alterations(stock.unwrapped, lambda name: vector.get_attr(name, 0)[0])
+        if not altered:
+            return name, cap
     return _Elsewhere(vector, name), cap

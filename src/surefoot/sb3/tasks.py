@@ -9,9 +9,9 @@ from gymnasium.envs.registration import EnvSpec
 
 from surefoot.core.spaces import Spaces
 from surefoot.core.task_record import TaskRecord
+from surefoot.envs.inspection import TRANSPARENT
 from surefoot.envs.quick_check import Checked
 from surefoot.envs.simulator import Simulator
-from surefoot.envs.task import TRANSPARENT
 
 
 class Description(NamedTuple):
@@ -49,6 +49,6 @@ def is_stock(spec: EnvSpec | None) -> bool:
 def as_registered(simulator: Simulator) -> TaskRecord:
     """The simulator's record, marked as registered if its id and its cap make it again."""
     spec = simulator.env.unwrapped.spec
-    if spec and is_stock(spec) and is_transparent(str(simulator.env)):
+    if spec and is_stock(spec) and is_transparent(str(simulator.env)) and not simulator.altered:
         return replace(simulator.record, name=spec.id, registered=True)
     return simulator.record

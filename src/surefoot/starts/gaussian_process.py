@@ -80,9 +80,10 @@ class GaussianProcessSelector:
         valid = space.allows(states)
         if not valid.any():
             return None
-        spacing = len(known) ** (-1 / known.shape[1])
+        # A shorter kernel than a cell's diagonal leaves gaps whose variance always wins.
+        diagonal = len(known) ** (-1 / known.shape[1]) * known.shape[1] ** 0.5
         mean, variance = jax.device_get(
-            posterior(known, context.score(self.score, obs), asked, spacing)
+            posterior(known, context.score(self.score, obs), asked, diagonal)
         )
         best = pick(mean, variance, valid, context.settings.variance_threshold)
         return starts_at(states[best][None], context.rng, mean[best])

@@ -10,7 +10,9 @@ from surefoot.core.errors import BadFile, SurefootError
 from surefoot.core.options import Count
 from surefoot.core.settings import Settings
 from surefoot.core.spaces import Spaces
-from surefoot.ensemble.build import Reserve
+from surefoot.ensemble.build import Reserve, reserve
+from surefoot.ensemble.recipe import check_recipe
+from surefoot.envs.simulator import Simulator
 from surefoot.runs.writer import RunWriter
 
 _MOST_WEIGHTS = 50_000_000  # of one network
@@ -18,7 +20,17 @@ _MOST_ROUND = 1 << 28  # numbers drawn for one round of updates
 _MOST_REPLAY_BYTES = 32 << 30
 
 
-def check_budget(settings: Settings, reserved: Reserve) -> None:
+def check_job(settings: Settings, simulator: Simulator) -> Reserve:
+    """Refuse a job that cannot be done, before any step. Returns the shares to reserve."""
+    has_failure_rule = simulator.failure is not None
+    _check_sizes(settings, simulator.spaces)
+    check_recipe(settings, simulator.spaces, has_failure_rule)
+    reserved = reserve(settings, settings.steps, has_failure_rule)
+    _check_budget(settings, reserved)
+    return reserved
+
+
+def _check_budget(settings: Settings, reserved: Reserve) -> None:
     """Refuse a budget that cannot hold both training and the reserved shares."""
     needed = max(settings.checkpoints, settings.learning_starts + settings.train_freq, 50)
     if settings.steps - sum(reserved) < needed:
@@ -29,7 +41,7 @@ def check_budget(settings: Settings, reserved: Reserve) -> None:
         )
 
 
-def check_sizes(settings: Settings, spaces: Spaces) -> None:
+def _check_sizes(settings: Settings, spaces: Spaces) -> None:
     """Refuse settings past the limits on memory, before anything is allocated."""
     widths = (spaces.obs_size, *settings.net_arch, spaces.action.size)
     weights = sum(inputs * outputs for inputs, outputs in pairwise(widths))

@@ -97,7 +97,7 @@ def note_start(
         )
     if simulator.cap_assumed:
         writer.note(
-            f"The environment has no time limit, so episodes were capped at "
+            f"The environment declares no time limit, so episodes could last at most "
             f"{simulator.record.episode_cap:,} steps. Set another with `episode_cap`."
         )
 

@@ -37,10 +37,14 @@ class Block(NamedTuple):
     updates_before: Array  # (steps + 1,) how many of the block's updates precede each step
 
 
-def checkpoint_steps(steps: int, count: int, spacing: str) -> list[int]:
+def checkpoint_steps(steps: int, count: int, spacing: str, warm_up: int) -> list[int]:
     """When to keep a checkpoint. `early` spaces them by the square of their number."""
-    shares = (np.arange(1, count + 1) / count) ** (2 if spacing == "early" else 1)
-    return np.maximum(np.round(shares * steps), np.arange(1, count + 1)).astype(int).tolist()
+    numbers = np.arange(1, count + 1)
+    shares = (numbers / count) ** (2 if spacing == "early" else 1)
+    # A checkpoint from the warm-up would be an untrained network.
+    skipped = min(warm_up, steps - count) if round(shares[0] * steps) <= warm_up else 0
+    later = np.maximum(np.round(shares * (steps - skipped)), numbers)
+    return (skipped + later).astype(int).tolist()
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,8 @@ class Plan:
     def checkpoints(self) -> list[int]:
         """The steps after which a checkpoint is kept."""
         settings = self.settings
-        return checkpoint_steps(self.steps, settings.checkpoints, settings.checkpoint_spacing)
+        count, spacing = settings.checkpoints, settings.checkpoint_spacing
+        return checkpoint_steps(self.steps, count, spacing, settings.learning_starts)
 
     @cached_property
     def longest_block(self) -> int:

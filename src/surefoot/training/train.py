@@ -13,17 +13,15 @@ from surefoot.core.progress import Tell, progress_bar
 from surefoot.core.protocols import FailureRule
 from surefoot.core.settings import LearnerSettings, Settings
 from surefoot.core.state_space import StateSpace
-from surefoot.ensemble.build import reserve
 from surefoot.ensemble.own import own_functions
-from surefoot.ensemble.recipe import check_recipe
-from surefoot.envs.quick_check import quick_check
+from surefoot.envs.quick_check import check_or_drop
 from surefoot.envs.task import EnvLike, Task, open_simulator
 from surefoot.learners.choose import make_learner
 from surefoot.runs.run import Run, RunLike
 from surefoot.runs.writer import unused_folder
 from surefoot.starts.choose import make_selector
 from surefoot.starts.context import StartSelector
-from surefoot.training.budget import check_budget, check_sizes, plan_steps
+from surefoot.training.budget import check_job, plan_steps
 from surefoot.training.finishing import finish
 from surefoot.training.loop import open_driver, run_training
 from surefoot.training.opening import is_done, note_start, open_writer, resumes, stored_settings
@@ -91,15 +89,12 @@ def train_seeds(
         settings = resolve_settings(given, simulator)
         if settings.tensorboard:
             import_extra("tensorboardX", "tensorboard")  # before any step is spent
-        check_sizes(settings, simulator.spaces)
+        reserved = check_job(settings, simulator)
         if len(folders) > 1 and not simulator.port:
             raise SurefootError("Only a compiled port batches seeds. Train these one at a time.")
         learner = make_learner(part(settings, LearnerSettings), simulator.spaces)
+        checked = check_or_drop(simulator)
         selector = make_selector(settings, simulator.state_space, custom_selector)
-        check_recipe(settings, simulator.spaces, simulator.failure is not None)
-        reserved = reserve(settings, settings.steps, simulator.failure is not None)
-        check_budget(settings, reserved)
-        checked = quick_check(simulator)
         state_size, trainees = checked.state_size, []
         for folder, seed in zip(folders, seeds or [settings.seed], strict=True):
             own = dataclasses.replace(settings, seed=seed)

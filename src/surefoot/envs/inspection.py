@@ -1,0 +1,107 @@
+"""What an environment's wrappers, arguments and attributes say about its task."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import gymnasium as gym
+
+from surefoot.core.errors import SurefootError
+from surefoot.core.state_space import StateSpace
+from surefoot.envs import known
+from surefoot.envs.alterations import LIMITS
+from surefoot.envs.known import Known
+
+# Wrappers that change neither observations, rewards nor termination.
+TRANSPARENT = {
+    "TimeLimit",
+    "OrderEnforcing",
+    "PassiveEnvChecker",
+    "RecordEpisodeStatistics",
+    "Monitor",
+    "ChooseStarts",
+}
+
+
+def wrappers(env: gym.Env) -> Iterator[gym.Wrapper]:
+    """Outermost first."""
+    while isinstance(env, gym.Wrapper):
+        yield env
+        env = env.env
+
+
+def check_interface(env: gym.Env) -> None:
+    """Refuse an environment that cannot be seeded, or whose observations a run cannot repeat."""
+    name = type(env.unwrapped).__name__
+    for space in ("observation_space", "action_space"):
+        if not hasattr(env, space):
+            raise SurefootError(f"{name} has no `{space}`. Set it in `__init__`.")
+    try:
+        inspect.signature(env.unwrapped.reset).bind(seed=0)
+    except TypeError:
+        raise SurefootError(
+            f"{name}'s `reset` takes no seed. Define it as `reset(self, *, seed=None, "
+            "options=None)`, and begin it with `super().reset(seed=seed)`."
+        ) from None
+    for wrapper in wrappers(env):
+        if isinstance(wrapper, gym.wrappers.NormalizeObservation) and wrapper.update_running_mean:
+            raise SurefootError(
+                "NormalizeObservation keeps statistics that a run cannot store, so the policy "
+                "would act wrongly later. Remove it: `train` standardises observations itself, "
+                "and SB3's VecNormalize is stored too."
+            )
+
+
+def made_by_gymnasium(env: gym.Env) -> bool:
+    """A function registered as the entry point may have changed what it made."""
+    assert env.spec is not None
+    entry = env.spec.entry_point
+    return entry is type(env.unwrapped) or str(entry).startswith("gymnasium.envs.")
+
+
+def variant_of(env: gym.Env, altered: Mapping[str, Any]) -> tuple[str, ...]:
+    """The arguments and wrappers, which tell tasks of one name apart."""
+    spec = env.unwrapped.spec
+    arguments = [
+        f"{name}={value!r}"
+        for name, value in sorted({**(spec.kwargs if spec else {}), **altered}.items())
+        if name != "render_mode" and isinstance(value, int | float | str)
+    ]
+    names = (type(wrapper).__name__ for wrapper in wrappers(env))
+    return *arguments, *(name for name in names if name not in TRANSPARENT)
+
+
+def declared(env: gym.Env) -> tuple[Any, StateSpace | None]:
+    """The outermost `failure_rule` and `state_space` that the environment itself declares."""
+    layers = [*wrappers(env), env.unwrapped]
+    rules = (getattr(layer, "failure_rule", None) for layer in layers)
+    depth, space = next(
+        (
+            (depth, space)
+            for depth, layer in enumerate(layers)
+            if isinstance(space := getattr(layer, "state_space", None), StateSpace)
+        ),
+        (0, None),
+    )
+    if space and any(type(layer).__name__ not in TRANSPARENT for layer in layers[:depth]):
+        space = replace(space, observe=None)
+    return next((rule for rule in rules if rule is not None), None), space
+
+
+def built_in(env: gym.Env, altered: Mapping[str, Any]) -> tuple[Known, bool]:
+    """What still holds of the built-in knowledge, and whether the task is Gymnasium's own."""
+    base = env.unwrapped
+    if (task := known.look_up(base)) is None:
+        return Known(), False
+    wrapped = any(type(wrapper).__name__ not in TRANSPARENT for wrapper in wrappers(env))
+    arguments = {*(base.spec.kwargs if base.spec else ()), *altered} - {"render_mode"}
+    space = task.state_space
+    if space and arguments & {"xml_file", *LIMITS}:
+        space = replace(space, low=None, high=None, valid=None)
+    changed = arguments or not (base.spec or task.port)  # made by hand, its arguments are unknown
+    if space and (wrapped or (changed and not space.integer)):
+        space = replace(space, observe=None)
+    # A wrapper may change the rewards and observations that a rule reads.
+    failure = None if wrapped and task.failure is not known.terminated else task.failure
+    return Known(failure, space, task.port), not wrapped and not (arguments and task.port)
