@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from surefoot.core.arrays import Array, sigmoid
+from surefoot.core.arrays import Array, clip, sigmoid
 from surefoot.core.ensemble_settings import EnsembleSettings
 from surefoot.core.errors import BadNumber
 from surefoot.core.networks import MLP, Pool, init_mlp, standardiser_of
@@ -45,6 +45,7 @@ class Evidence(NamedTuple):
     risk_discount: Array
     reward: Array
     value_discount: Array
+    value_range: Array  # (rows, 2): the least and the most that logged rewards can add up to
 
 
 def fit_critic_vote(
@@ -89,6 +90,8 @@ def _fit_critic(
 def _goals(critic: Critic, rows: Evidence) -> tuple[Array, Array]:
     """The right-hand sides of the two equations above."""
     logit, value = critic(rows.next_obs, rows.next_actions)
+    # Actions that the log does not cover can feed an error back without end.
+    value = clip(value, rows.value_range[:, :1], rows.value_range[:, 1:])
     return (
         rows.failed[:, None] + rows.risk_discount[:, None] * sigmoid(logit),
         rows.reward[:, None] + rows.value_discount[:, None] * value,
@@ -117,6 +120,9 @@ def _evidence(log: Transitions, pool: Pool, gamma: float, risk_gamma: float) -> 
     proposals = [pool.propose(log.next_obs[i : i + chunk]).swapaxes(0, 1) for i in firsts]
     goes_on = (~log.terminated).astype(np.float32)
     typical = np.sqrt(np.mean(np.square(log.reward, dtype=np.float64))) or 1.0
+    reward = log.reward * np.float32(max(1 - gamma, 0.01) / typical)  # values come out near 1
+    repeated, final = reward * goes_on / (1 - gamma), reward * log.terminated
+    extremes = [pick(repeated, initial=0) + pick(final, initial=0) for pick in (np.min, np.max)]
     return Evidence(
         obs=log.obs,
         action=log.action,
@@ -124,8 +130,9 @@ def _evidence(log: Transitions, pool: Pool, gamma: float, risk_gamma: float) -> 
         next_actions=np.concatenate(proposals),
         failed=log.failed.astype(np.float32),
         risk_discount=goes_on * ~log.failed * np.float32(risk_gamma),
-        reward=log.reward * np.float32(max(1 - gamma, 0.01) / typical),  # values come out near 1
+        reward=reward,
         value_discount=goes_on * np.float32(gamma),
+        value_range=np.full((len(reward), 2), extremes, np.float32),
     )
 
 

@@ -6,7 +6,6 @@ held-out steps well, rehearsal picks the vote's favourite and its margin.
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -22,18 +21,26 @@ from surefoot.runs.run import Run
 
 TRUSTED_ERROR = 0.1
 MARGINS = (0.1, 0.0, 1e6)  # in order of preference; with the last, the favourite always acts
-_EPISODES = 12
+_EACH = 6  # episodes from own resets, from the same with noisy sensors, and from any start
+_EPISODES = 3 * _EACH
+_NOISE_LEVELS = np.linspace(0.2, 0.7, _EACH)  # in each coordinate's deviation
 _LONGEST = 1500
 _FEWEST_ROWS = 200
 _NEAR = 0.005  # returns within this share of the best one's size tie with it
 
 
-class Stage(NamedTuple):
-    """A trusted model, where episodes begin in it, and the member that did best there alone."""
+class Script(NamedTuple):
+    """A trusted model, and the episodes that every candidate plays in it."""
 
     model: Dynamics
-    starts: Array
-    horizon: int
+    starts: Array  # (episodes, obs_size)
+    noise: Array  # (steps, episodes, obs_size)
+
+
+class Stage(NamedTuple):
+    """A script, and the member that did best in it alone."""
+
+    script: Script
     favourite: int
 
 
@@ -45,34 +52,36 @@ def audition(run: Run, log: Transitions, pool: Pool, rng: np.random.Generator) -
     model, error = fit_dynamics(log, spaces, rng)
     if not error <= TRUSTED_ERROR:
         return None
-    starts, horizon = _starts(log, rng), min(run.manifest.task.episode_cap, _LONGEST)
-    outcomes = [_members_alone(model, stack, starts, horizon) for stack in pool.stacks]
+    script = _script(model, log, min(run.manifest.task.episode_cap, _LONGEST), rng)
+    outcomes = [_members_alone(script, stack) for stack in pool.stacks]
     failures, returns = (np.concatenate(column)[::-1] for column in zip(*outcomes, strict=True))
-    return Stage(model, starts, horizon, len(pool) - 1 - _first_best(failures, returns))
+    return Stage(script, len(pool) - 1 - _first_best(failures, returns))
 
 
 def rehearse(stage: Stage, pool: Pool, vote: CriticVote) -> CriticVote:
     """The vote, favouring the stage's best member by the margin that does best."""
     bonuses = [favouring(stage.favourite, len(pool), margin) for margin in MARGINS]
     tried = replace(vote, bonus=np.repeat(np.hstack(bonuses), _EPISODES, axis=1))
-    outcome = _votes(stage.model, pool, tried, stage.starts, stage.horizon)
+    outcome = _votes(stage.script, pool, tried)
     best = bonuses[_first_best(*jax.device_get(outcome))]
     return CriticVote(vote.critic, best, vote.tolerance, rehearsed=True)
 
 
-def _starts(log: Transitions, rng: np.random.Generator) -> Array:
-    """Half from the environment's own resets, and half from wherever episodes began."""
-    halves = []
-    for wanted in (log.origin == Origin.OWN, log.origin != Origin.FOLLOWS):
+def _script(model: Dynamics, log: Transitions, steps: int, rng: np.random.Generator) -> Script:
+    def draw(wanted: Array) -> Array:
         rows = rng.permutation(np.flatnonzero(wanted) if wanted.any() else len(wanted))
-        halves.append(log.obs[np.resize(rows, _EPISODES // 2)])
-    return np.concatenate(halves)
+        return log.obs[np.resize(rows, _EACH)]
+
+    own, anywhere = draw(log.origin == Origin.OWN), draw(log.origin != Origin.FOLLOWS)
+    deviations = np.pad(_NOISE_LEVELS, _EACH)[:, None] * model.normaliser.scale
+    noise = deviations * rng.standard_normal((steps, *deviations.shape))
+    return Script(model, np.concatenate([own, own, anywhere]), noise.astype(np.float32))
 
 
 def _first_best(failures: Array, returns: Array) -> int:
     """The first candidate left after keeping the safest, then those of near the highest return.
 
-    Both are (candidates, 2). The environment's own resets come first, and other starts break ties.
+    Both are (candidates, 3). Clean own resets come first, and the other groups break ties.
     """
     left = np.ones(len(failures), bool)
     for failed, total in zip(failures.T, returns.T, strict=True):
@@ -81,40 +90,36 @@ def _first_best(failures: Array, returns: Array) -> int:
     return int(np.argmax(left))
 
 
-def _play(
-    model: Dynamics, act: Callable[[Array], Array], starts: Array, candidates: int, horizon: int
-) -> tuple[Array, Array]:
-    """Each candidate's failed episodes and mean return, for each half of the starts."""
+def _play(script: Script, act: Callable[[Array], Array], candidates: int) -> tuple[Array, Array]:
+    """Each candidate's failed episodes and mean return, for each group of episodes."""
 
-    def step(_: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def step(carry: tuple[Array, ...], noise: Array) -> tuple[tuple[Array, ...], None]:
         obs, running, failed, total = carry
-        step = model(obs, act(obs))
+        step = script.model(obs, act(obs + jnp.tile(noise, (candidates, 1))))
         failed, total = failed | (running & step.failed), total + running * step.reward
-        return step.next_obs, running & ~step.terminated, failed, total
+        return (step.next_obs, running & ~step.terminated, failed, total), None
 
-    obs = jnp.tile(starts, (candidates, 1))
+    obs = jnp.tile(script.starts, (candidates, 1))
     running = jnp.ones(len(obs), bool)
-    *_, failed, total = jax.lax.fori_loop(
-        0, horizon, step, (obs, running, ~running, jnp.zeros(len(obs)))
-    )
-    return failed.reshape(candidates, 2, -1).sum(2), total.reshape(candidates, 2, -1).mean(2)
+    first = obs, running, ~running, jnp.zeros(len(obs))
+    (*_, failed, total), _ = jax.lax.scan(step, first, script.noise)
+    groups = candidates, -1, _EACH
+    return failed.reshape(groups).sum(2), total.reshape(groups).mean(2)
 
 
-@partial(jax.jit, static_argnums=3)
-def _members_alone(model: Dynamics, stack: Actor, starts: Array, horizon: int) -> tuple[Array, ...]:
+@jax.jit
+def _members_alone(script: Script, stack: Actor) -> tuple[Array, ...]:
     members = len(stack.normaliser.mean)
 
     def act(obs: Array) -> Array:
-        return stack(obs.reshape(members, *starts.shape)).reshape(len(obs), -1)
+        return stack(obs.reshape(members, *script.starts.shape)).reshape(len(obs), -1)
 
-    return _play(model, act, starts, members, horizon)
+    return _play(script, act, members)
 
 
-@partial(jax.jit, static_argnums=4)
-def _votes(
-    model: Dynamics, pool: Pool, vote: CriticVote, starts: Array, horizon: int
-) -> tuple[Array, ...]:
+@jax.jit
+def _votes(script: Script, pool: Pool, vote: CriticVote) -> tuple[Array, ...]:
     def act(obs: Array) -> Array:
         return vote(obs, pool.propose(obs), None).action
 
-    return _play(model, act, starts, len(MARGINS), horizon)
+    return _play(script, act, len(MARGINS))

@@ -4,12 +4,13 @@
    episodes cannot crowd out chosen ones, and the policy ends up trained where it will be used.
 2. Chosen episodes are short, so that few steps reach many places. They lengthen as the run grows,
    up to the discount's horizon.
-3. The more often own episodes fail, the more chosen ones begin shortly before a logged failure.
+3. The more often own episodes fail, the more chosen ones begin near a logged failure.
    The rest are uniform over the box or, without a box, visited states of high condition number.
 """
 
 import numpy as np
 
+from surefoot.core.arrays import Array
 from surefoot.core.records import Starts, own_starts, starts_at
 from surefoot.starts.candidates import before_failures
 from surefoot.starts.context import StartContext
@@ -33,7 +34,7 @@ def auto(context: StartContext) -> Starts | None:
     starts = None
     if history.steps - history.chosen_steps >= share * (history.steps + 1):
         if context.rng.random() < _MOST_REPLAYED * _own_failure_rate(history):
-            states = before_failures(context, QUEUE, horizon)
+            states = _varied(before_failures(context, QUEUE, horizon), context)
             starts = starts_at(states, context.rng) if len(states) else None
         starts = starts or (uniform(context) if space.has_box else Scored()(context))
     if starts is None:
@@ -41,6 +42,15 @@ def auto(context: StartContext) -> Starts | None:
         horizon = max(history.steps // 3, 5 * _SHORTEST)
         starts = own_starts(2, context.state_size, context.rng)
     return starts._replace(cut=np.full_like(starts.cut, horizon))
+
+
+def _varied(states: Array, context: StartContext) -> Array:
+    """Redraw half the coordinates from the box: an exact replay only repeats its failure."""
+    space, rng = context.state_space, context.rng
+    if not (space.has_box and len(states)):
+        return states
+    states = np.where(rng.random(states.shape) < 0.5, space.sample(len(states), rng), states)
+    return states[space.allows(states)]
 
 
 def _own_failure_rate(history: History) -> float:

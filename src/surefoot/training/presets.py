@@ -21,6 +21,15 @@ _BY_ALGO: dict[str, dict[str, Any]] = {
 }
 
 _BY_TASK: dict[str, dict[str, Any]] = {
+    # Braking before the track's end takes a long view, and keeps needing exploration to be found.
+    "CartPole-v1": {
+        "algo": "dqn",
+        "gamma": 0.996,
+        "n_steps": 3,
+        "exploration_final_eps": 0.3,
+        "learning_rate": 2e-3,
+        "tau": 0.1,
+    },
     "InvertedPendulum-v5": {
         "algo": "ddpg",
         "batch_size": 64,
@@ -81,7 +90,9 @@ def _by_budget(algo: str, steps: int, episode_cap: int, given: Mapping[str, Any]
         "gamma": round(1 - 1 / horizon, 4),
         "n_steps": max(round(horizon / 55), 3),
     }
-    if algo != "dqn" and not given.keys() & {"train_freq", "gradient_steps"}:
-        settings["gradient_steps"] = min(max(_FEWEST_UPDATES // steps, 1), 8)
-        settings["train_freq"] = 1 if steps < _LONG_RUN else 2
+    if not given.keys() & {"train_freq", "gradient_steps"}:
+        settings["gradient_steps"] = min(
+            max(_FEWEST_UPDATES // steps, 1), 2 if algo == "dqn" else 8
+        )
+        settings["train_freq"] = 1 if steps < _LONG_RUN or algo == "dqn" else 2
     return settings
