@@ -22,10 +22,11 @@ _BATCH = 64
 _LEARNING_RATE = 1e-2
 _HELD_OUT = 10  # one row in so many measures the error
 _LEEWAY = 0.05  # of the logged range, beyond which the model knows nothing
+_CROWDED = 0.02  # of the rows: so many in the outermost hundredth of a range mark a wall
 
 
 class Prediction(NamedTuple):
-    """What the model expects of a step. Leaving the logged range counts as a final failure."""
+    """What the model expects of a step. Going off the map counts as a final failure."""
 
     next_obs: Array
     reward: Array
@@ -41,8 +42,8 @@ class Dynamics(Model):
     effect_mean: Array
     effect_spread: Array
     final_rewards: Array  # of a step that terminates: without failure, and with it
-    low: Array
-    high: Array
+    limits: Array  # (2, obs_size): the least and the most of each coordinate
+    walls: Array  # (2, obs_size): limits that merely stop a coordinate; the others end the map
     categories: int = static()
 
     def inputs(self, obs: Array, action: Array) -> Array:
@@ -54,8 +55,8 @@ class Dynamics(Model):
         out = self.net(self.inputs(obs, action))
         effect = self.effect_mean + self.effect_spread * out[:, :-2]
         moved = obs + effect[:, :-1]
-        next_obs = jnp.clip(moved, self.low, self.high)
-        lost = jnp.any(next_obs != moved, axis=1)
+        next_obs = jnp.clip(moved, *self.limits)
+        lost = ((moved < next_obs) & ~self.walls[0] | (moved > next_obs) & ~self.walls[1]).any(1)
         terminated, failed = lost | (out[:, -2] > 0), lost | (out[:, -1] > 0)
         final = jnp.where(failed, self.final_rewards[1], self.final_rewards[0])
         return Prediction(next_obs, jnp.where(terminated, final, effect[:, -1]), terminated, failed)
@@ -71,16 +72,13 @@ def fit_dynamics(
     mean, spread = effects.mean(0, np.float64), effects.std(0, np.float64)
     encoded = spaces.action.categories or spaces.action_width
     net = init_mlp(rng, (spaces.obs_size + encoded, *_HIDDEN, spaces.obs_size + 3))
-    seen = np.concatenate([log.obs, log.next_obs])
-    leeway = _LEEWAY * np.ptp(seen, axis=0)
     model = Dynamics(
         standardiser_of(log.obs, spaces.one_hot),
         MLP(net.weights, net.biases, "tanh"),
         mean.astype(np.float32),
         spread.astype(np.float32),
         np.array([_mean(log.reward[log.terminated & (log.failed == f)]) for f in (False, True)]),
-        seen.min(0) - leeway,
-        seen.max(0) + leeway,
+        *_limits(log),
         spaces.action.categories,
     )
     inputs = model.inputs(log.obs, log.action)
@@ -94,6 +92,15 @@ def fit_dynamics(
     # A quantile, because a rare bump into a limit does not spoil a model.
     error = np.quantile(abs(misses), 0.9, axis=0).max() if len(held_out) else np.inf
     return replace(model, net=net), float(error)
+
+
+def _limits(log: Transitions) -> tuple[Array, Array]:
+    """A model drifts past a wall, such as a cosine's 1, where the simulator never could."""
+    seen = np.concatenate([log.obs, log.next_obs])
+    ends, width = np.stack([seen.min(0), seen.max(0)]), np.ptp(seen, axis=0)
+    crowded = (np.abs(log.obs - ends[:, None]) <= width / 100).mean(1) >= _CROWDED
+    walls = crowded | ~log.failed.any()
+    return ends + np.float32([[-_LEEWAY], [_LEEWAY]]) * width * ~crowded, walls
 
 
 def _mean(values: Array) -> np.float32:

@@ -26,6 +26,7 @@ _EPISODES = 3 * _EACH
 _NOISE_LEVELS = np.linspace(0.2, 0.7, _EACH)  # in each coordinate's deviation
 _LONGEST = 1500
 _FEWEST_ROWS = 200
+_CLEAR_GAIN = 0.2  # of the return: a smaller one may be the model's own error
 _NEAR = 0.005  # returns within this share of the best one's size tie with it
 
 
@@ -55,15 +56,19 @@ def audition(run: Run, log: Transitions, pool: Pool, rng: np.random.Generator) -
     script = _script(model, log, min(run.manifest.task.episode_cap, _LONGEST), rng)
     outcomes = [_members_alone(script, stack) for stack in pool.stacks]
     failures, returns = (np.concatenate(column)[::-1] for column in zip(*outcomes, strict=True))
-    return Stage(script, len(pool) - 1 - _first_best(failures, returns))
+    # Where all fail most episodes, the model is off its map, and a survivor was only lucky.
+    failures = failures * (failures.min(axis=0) <= _EACH // 2)
+    return Stage(script, len(pool) - 1 - _clearly_best(failures, returns))
 
 
 def rehearse(stage: Stage, pool: Pool, vote: CriticVote) -> CriticVote:
     """The vote, favouring the stage's best member by the margin that does best."""
-    bonuses = [favouring(stage.favourite, len(pool), margin) for margin in MARGINS]
+    # With no risk to avoid, switching must earn its place by return.
+    margins, pick = (MARGINS, _first_best) if vote.tolerance < 1 else (MARGINS[::-1], _clearly_best)
+    bonuses = [favouring(stage.favourite, len(pool), margin) for margin in margins]
     tried = replace(vote, bonus=np.repeat(np.hstack(bonuses), _EPISODES, axis=1))
     outcome = _votes(stage.script, pool, tried)
-    best = bonuses[_first_best(*jax.device_get(outcome))]
+    best = bonuses[pick(*jax.device_get(outcome))]
     return CriticVote(vote.critic, best, vote.tolerance, rehearsed=True)
 
 
@@ -88,6 +93,13 @@ def _first_best(failures: Array, returns: Array) -> int:
         left &= failed == failed[left].min()
         left &= total >= total[left].max() - _NEAR * abs(total[left].max())
     return int(np.argmax(left))
+
+
+def _clearly_best(failures: Array, returns: Array) -> int:
+    """The best candidate if, in some group, it is safer than the first or clearly gains. Else 0."""
+    best = _first_best(failures, returns)
+    gains = returns[best] - returns[0] > _CLEAR_GAIN * np.abs(returns[0])
+    return best if np.any(gains | (failures[best] < failures[0])) else 0
 
 
 def _play(script: Script, act: Callable[[Array], Array], candidates: int) -> tuple[Array, Array]:
