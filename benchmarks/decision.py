@@ -20,6 +20,8 @@ from stable_baselines3 import DDPG, DQN
 
 import surefoot
 
+VOTING = {"switch_margin": 0.1, "race": False, "eval_episodes": 0}  # so that all members take part
+
 
 def contenders(run, folder):
     """Functions of one observation, by name."""
@@ -59,7 +61,7 @@ def measure(functions, observations, rounds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--env", default="CartPole-v1", help="Train a default run on this.")
+    parser.add_argument("--env", default="CartPole-v1", help="Train a run on this.")
     parser.add_argument("--run", help="Time this stored run instead.")
     parser.add_argument("--rounds", type=int, default=21)
     arguments = parser.parse_args()
@@ -68,7 +70,7 @@ def main():
         if arguments.run:
             run = surefoot.Run(arguments.run)
         else:
-            run = surefoot.train(arguments.env, out=folder / "run", race=False, eval_episodes=0)
+            run = surefoot.train(arguments.env, out=folder / "run", **VOTING)
         policy, observations = surefoot.load(run), run.sample(200, np.random.default_rng(0)).obs
         facts = {
             "env": run.manifest.task.name,

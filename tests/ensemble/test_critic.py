@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from probes import Ledge
@@ -6,8 +8,9 @@ import surefoot
 from surefoot.core.arrays import sigmoid
 from surefoot.core.ensemble_settings import EnsembleSettings
 from surefoot.core.networks import MLP, Actor, Pool, identity_normaliser
-from surefoot.ensemble.critic import Critic, CriticVote, favouring
+from surefoot.ensemble.critic import ALWAYS, Critic, CriticVote, favouring, without_idle_members
 from surefoot.ensemble.critic_fit import fit_critic_vote
+from surefoot.ensemble.delivery import stored_policy
 from surefoot.ensemble.dynamics import fit_dynamics
 from surefoot.ensemble.rehearsal import TRUSTED_ERROR
 from surefoot.envs.ports import CARTPOLE
@@ -98,3 +101,21 @@ def test_the_main_job_balances_in_the_real_environment(tmp_path):
     run = surefoot.train("CartPole-v1", 10_000, episode_cap=10_000, out=tmp_path, eval_episodes=0)
     assert run.steps <= 10_000
     assert surefoot.evaluate(run, episodes=3, compiled=False)["mean_return"] >= 9500
+
+
+def test_leaving_out_idle_members_changes_no_decision(pole_run):
+    ensemble, obs = stored_policy(pole_run, "ensemble"), pole_run.log().obs
+    ensemble = replace(ensemble, vote=replace(ensemble.vote, bonus=favouring(2, 5, ALWAYS)))
+    alone = without_idle_members(ensemble)
+    assert alone.checkpoints == (2,)
+    np.testing.assert_array_equal(alone(obs).action, ensemble(obs).action)
+
+
+def test_a_wall_stops_the_model_and_any_other_limit_ends_its_map(pole_run):
+    log = pole_run.log()
+    walled = {name: getattr(log, name).clip(-0.02, None) for name in ("obs", "next_obs")}
+    log = log._replace(**{name: np.float32(rows) for name, rows in walled.items()})
+    model, _ = fit_dynamics(log, pole_run.manifest.spaces, np.random.default_rng(0))
+    step = model(np.float32([[0, -0.5, 0, 0], [30, 0, 0, 0]]), np.zeros((2, 1), np.float32))
+    assert step.failed.tolist() == [False, True]
+    assert step.next_obs[0, 1] == np.float32(-0.02)

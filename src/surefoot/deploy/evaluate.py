@@ -15,6 +15,7 @@ from surefoot.core.records import join, take
 from surefoot.core.settings import EvaluateSettings
 from surefoot.core.state_space import StateSpace
 from surefoot.ensemble.build import visited_states
+from surefoot.ensemble.critic import without_idle_members
 from surefoot.ensemble.delivery import stored_policy
 from surefoot.ensemble.own import VoteFunction
 from surefoot.envs.reopening import reopen_simulator, variant_difference
@@ -61,7 +62,10 @@ def evaluate(
     if asked.episodes * conditions > _MOST_EPISODES:
         raise SurefootError(f"One call runs at most {_MOST_EPISODES:,} episodes. Ask for fewer.")
     stored = Run(run)
-    manifest, policy = stored.manifest, stored_policy(stored, asked.policy, vote)
+    manifest, policy = (
+        stored.manifest,
+        without_idle_members(stored_policy(stored, asked.policy, vote)),
+    )
     task = Task(env, failure, state_space, asked.episode_cap)  # type: ignore[arg-type]
     with closing(reopen_simulator(manifest, task, asked.compiled, any_variant=True)) as simulator:
         wide, rng = asked.starts == "uniform", stream(asked.seed, "evaluate")
@@ -97,7 +101,7 @@ def closing_comparison(writer: RunWriter, simulator: Simulator, count: int, seed
     same = run.summary.get("delivered") != "ensemble"
     results = {}
     for name in ("last",) if same else ("last", "delivered"):
-        results[name] = rollout(simulator, stored_policy(run, name), starts)
+        results[name] = rollout(simulator, without_idle_members(stored_policy(run, name)), starts)
         writer.count("evaluation", results[name].lengths.sum(), resets=count)
     last, delivered = results["last"], results.get("delivered", results["last"])
     writer.manifest.results["closing"] = {

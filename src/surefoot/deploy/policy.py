@@ -21,6 +21,7 @@ from surefoot.deploy.guardrails import (
     split_batch,
     threshold_of,
 )
+from surefoot.ensemble.critic import without_idle_members
 from surefoot.ensemble.delivery import stored_policy
 from surefoot.ensemble.guard import Guard, read_guard, why_no_risk
 from surefoot.ensemble.own import VoteFunction
@@ -193,4 +194,6 @@ def load(
         guard, reason = None, "The risk describes the delivered policy alone. Load that one."
     else:
         guard, reason = read_guard(stored), why_no_risk(stored)
+    if constraint is None:
+        ensemble = without_idle_members(ensemble)
     return Policy(ensemble, stored.manifest.spaces, guard, reason, alarm, fallback, constraint)

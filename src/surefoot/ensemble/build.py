@@ -8,6 +8,7 @@ from surefoot.core.ensemble_settings import EnsembleSettings
 from surefoot.core.errors import BadFile
 from surefoot.ensemble.assembly import NO_SUBSETS, Assembly
 from surefoot.ensemble.calibration import calibrate, calibration_reserve
+from surefoot.ensemble.critic import ALWAYS
 from surefoot.ensemble.delivery import Delivery, store_delivery, stored_policy
 from surefoot.ensemble.recipe import RISK_VOTES, recipe_of
 from surefoot.ensemble.voting import Ensemble
@@ -96,6 +97,8 @@ def deliver(
         ensemble, facts = Assembly(writer, settings, simulator, budget, seed).build()
         _explain(writer, facts["vote"], simulator is None, absent)
         facts |= _race(writer, ensemble, simulator, settings.race, for_race, seed, visited)
+        if facts["delivered"] == "ensemble" and facts.get("margin", 0) >= ALWAYS:
+            facts["reason"] += f" Checkpoint {facts['favourite']} acts alone, unless it is vetoed."
         facts["validation_steps"] += facts.get("race", {}).get("steps", 0)
         store_delivery(writer, Delivery(ensemble, facts["delivered"] == "ensemble"))
     manifest.results["ensemble"] = {"method": settings.ensemble} | facts

@@ -6,7 +6,9 @@ from surefoot.core.arrays import Array, namespace, sigmoid
 from surefoot.core.model import Model, static
 from surefoot.core.networks import MLP, Normaliser
 from surefoot.core.records import Choice
-from surefoot.ensemble.voting import highest
+from surefoot.ensemble.voting import Ensemble, highest, single
+
+ALWAYS = 1e6  # a margin that no estimate overcomes
 
 
 def action_features(actions: Array, categories: int) -> Array:
@@ -69,3 +71,12 @@ class CriticVote(Model):
 def favouring(favourite: int, members: int, margin: float) -> Array:
     """A `CriticVote`'s bonus."""
     return np.where(np.arange(members) == favourite, margin, 0).astype(np.float32)[:, None]
+
+
+def without_idle_members(ensemble: Ensemble) -> Ensemble:
+    """The favourite alone, where only a veto could let another member act."""
+    vote = ensemble.vote
+    if not isinstance(vote, CriticVote) or vote.bonus.max() < ALWAYS:
+        return ensemble
+    favourite = int(vote.bonus.argmax())
+    return single(ensemble.pool.actors()[favourite], ensemble.checkpoints[favourite])

@@ -19,7 +19,7 @@ from surefoot.core.errors import BadNumber
 from surefoot.core.networks import MLP, Pool, init_mlp, standardiser_of
 from surefoot.core.records import Transitions, take
 from surefoot.core.spaces import Spaces
-from surefoot.ensemble.critic import Critic, CriticVote, action_features, favouring
+from surefoot.ensemble.critic import ALWAYS, Critic, CriticVote, action_features, favouring
 from surefoot.ensemble.rehearsal import audition, rehearse
 from surefoot.learners.descent import descend, fresh_moments, padded
 from surefoot.runs.run import Run
@@ -63,6 +63,8 @@ def fit_critic_vote(
         critic = _fit_critic(evidence, spaces, settings.critic_updates, rng)
     if (margin := settings.switch_margin) is None:
         margin = _error_bound(critic, take(evidence, rng.integers(len(log.obs), size=1024)))
+        if margin > max(1, np.ptp(evidence.value_range[0])):  # the critic knows nothing
+            margin = ALWAYS
     tolerance = settings.risk_tolerance if log.failed.any() else 1.0
     vote = CriticVote(critic, favouring(members - 1, members, margin), tolerance)
     stage = staging and staging.result()

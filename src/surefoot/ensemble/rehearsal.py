@@ -15,12 +15,12 @@ import numpy as np
 from surefoot.core.arrays import Array
 from surefoot.core.networks import Actor, Pool
 from surefoot.core.records import Origin, Transitions
-from surefoot.ensemble.critic import CriticVote, favouring
+from surefoot.ensemble.critic import ALWAYS, CriticVote, favouring
 from surefoot.ensemble.dynamics import Dynamics, fit_dynamics
 from surefoot.runs.run import Run
 
 TRUSTED_ERROR = 0.1
-MARGINS = (0.1, 0.0, 1e6)  # in order of preference; with the last, the favourite always acts
+MARGINS = (0.1, 0.0, ALWAYS)  # in order of preference
 _EACH = 6  # episodes from own resets, from the same with noisy sensors, and from any start
 _EPISODES = 3 * _EACH
 _NOISE_LEVELS = np.linspace(0.2, 0.7, _EACH)  # in each coordinate's deviation
