@@ -43,11 +43,14 @@ def test_a_shortened_track_gets_no_start_beyond_its_ends(tmp_path):
     assert np.abs(starts[:, 0]).max() < 0.5
 
 
-def test_a_wrapper_that_picks_its_own_starts_keeps_them(tmp_path):
+@pytest.mark.parametrize("jitter", [0, 0.01])
+def test_a_wrapper_that_picks_its_own_starts_keeps_them(tmp_path, jitter):
+    rng = np.random.default_rng(0)
+
     class OffCentre(gym.Wrapper):
         def reset(self, **options):
             _, info = super().reset(**options)
-            self.unwrapped.state = np.array([1.0, 0, 0, 0])
+            self.unwrapped.state = np.array([1.0, 0, 0, jitter * rng.random()])
             return np.float32(self.unwrapped.state), info
 
     run = surefoot.train(OffCentre(gym.make("CartPole-v1")), out=tmp_path, **QUICK)
@@ -90,3 +93,22 @@ def test_numpys_values_serve_as_settings(tmp_path):
     given = {"net_arch": np.array([64, 64]), "presets": np.True_}
     run = surefoot.train(task, out=tmp_path, **given, **QUICK)
     assert surefoot.Run(run.path).manifest.task.episode_cap == 9
+
+
+def test_parameters_that_a_wrapper_redraws_do_not_make_another_task(tmp_path):
+    class Randomised(gym.Wrapper):
+        def reset(self, **options):
+            result = super().reset(**options)
+            self.unwrapped.length = self.np_random.uniform(0.4, 0.6)
+            return result
+
+    env = Randomised(gym.make("CartPole-v1"))
+    surefoot.train(env, out=tmp_path, **QUICK)
+    assert surefoot.train(env, 400, out=tmp_path, resume=True).rows == 400
+
+
+def test_a_variant_is_told_by_value():
+    def variant(**arguments):
+        return open_simulator(Task(gym.make("Pendulum-v1", **arguments))).variant
+
+    assert variant(g=2) == variant(g=np.float32(2), render_mode="rgb_array") != variant(g=3)

@@ -68,8 +68,8 @@ def test_a_cap_beyond_an_inner_time_limit_is_refused():
 def test_another_variant_may_be_measured_but_never_passes_for_the_runs(pole_copy):
     heavy = gym.make("CartPole-v1")
     heavy.unwrapped.gravity = 20.0
-    with pytest.raises(SurefootError, match=r"gravity=20\.0"):
+    with pytest.raises(SurefootError, match="gravity=20"):
         surefoot.build_ensemble(pole_copy, env=heavy)
-    assert "gravity=20.0" in surefoot.evaluate(pole_copy, env=heavy, episodes=2)["env_differs"]
+    assert "gravity=20" in surefoot.evaluate(pole_copy, env=heavy, episodes=2)["env_differs"]
     assert "evaluations" not in surefoot.Run(pole_copy.path).manifest.results
     assert not surefoot.evaluate(pole_copy, env=gym.make("CartPole-v1"), episodes=2)["env_differs"]

@@ -7,6 +7,7 @@ from gymnasium import spaces
 from gymnasium.spaces import Box, Dict, Discrete, Tuple
 
 from surefoot import SurefootError
+from surefoot.deploy.guardrails import split_batch
 from surefoot.envs.describe import describe
 
 LINE = Box(-1, 1, (2,))
@@ -71,3 +72,10 @@ def test_a_list_of_tuples_is_a_batch_of_observations():
     rows, batched = spaces.flatten(singles)
     assert batched
     np.testing.assert_array_equal(rows, [gym.spaces.flatten(space, obs) for obs in singles])
+    assert split_batch(singles, spaces, 2) == singles
+
+
+def test_a_list_of_parts_is_one_observation():
+    space = gym.spaces.Tuple([gym.spaces.Box(0, 9, (2,))] * 2)
+    rows, batched = describe(space, gym.spaces.Discrete(2)).flatten([(1, 2), (3, 4)])
+    assert (rows.tolist(), batched) == ([[1, 2, 3, 4]], False)

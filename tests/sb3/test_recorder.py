@@ -189,3 +189,4 @@ def test_an_altered_instance_is_not_taken_for_the_registered_environment(tmp_pat
     with closing(vector([heavy])) as env:
         small("PPO", env).learn(16, callback=Recorder(tmp_path))
     assert not surefoot.Run(tmp_path).manifest.task.registered
+    assert surefoot.evaluate(tmp_path, env=heavy, episodes=1)["env_differs"] is None

@@ -38,10 +38,7 @@ class Part:
         """This part of one observation or a batch, as (rows, size), and whether it was a batch."""
         try:
             for key in self.path:
-                if isinstance(obs, list) and isinstance(obs[0], tuple | dict):
-                    obs = [single[key] for single in obs]  # a list of whole observations
-                else:
-                    obs = obs[key]
+                obs = obs[key]
             values = np.array(obs, dtype=np.float32)
         except (LookupError, TypeError, ValueError) as error:
             raise SurefootError(
@@ -100,6 +97,8 @@ class Spaces:
 
     def flatten(self, obs: Any) -> tuple[Array, bool]:
         """One observation or a batch as (rows, obs_size), and whether it was a batch."""
+        if type(obs) is list and self.lists_singles(obs):
+            return np.concatenate([self.flatten(single)[0] for single in obs]), True
         if len(self.observation) == 1:
             return self.observation[0].flatten(obs)
         blocks, batched = zip(*(part.flatten(obs) for part in self.observation), strict=True)
@@ -109,6 +108,14 @@ class Spaces:
                 "Pass one observation, or batch every part alike."
             )
         return np.concatenate(blocks, axis=1), any(batched)
+
+    def lists_singles(self, obs: Any) -> bool:
+        """Whether `obs` is a list of whole Dict or Tuple observations, not a batch of each part."""
+        listed = isinstance(obs, list) and obs and isinstance(obs[0], tuple | dict)
+        try:
+            return bool(listed and self.observation[0].path) and not self.flatten(obs[0])[1]
+        except SurefootError:
+            return False
 
     def to_env(self, actions: Array) -> Array:
         """A batch of actions in policy units, as the environment takes them."""

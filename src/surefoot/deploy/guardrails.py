@@ -76,6 +76,8 @@ def split_batch(observation: Any, spaces: Spaces, count: int) -> list[Any]:
         named = isinstance(batch, Mapping)
         return [dict(zip(keys, row, strict=True)) if named else row for row in each]
 
+    if spaces.lists_singles(observation):
+        return observation
     return rows(observation, [part.path for part in spaces.observation]) if count else []
 
 

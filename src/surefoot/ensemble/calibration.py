@@ -124,7 +124,7 @@ def _calibrated(
     if not failures:
         writer.note(
             "No calibration episode failed, so high risks rest on the training log alone. "
-            "Declare a `state_space`, or raise `calibration_steps`, to test them."
+            "More `calibration_steps`, or wider starts, would test them."
         )
     return {
         "horizon": horizon,

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import gymnasium as gym
@@ -10,7 +11,7 @@ import gymnasium as gym
 from surefoot.core.errors import SurefootError
 from surefoot.core.state_space import StateSpace
 from surefoot.envs import known
-from surefoot.envs.alterations import LIMITS
+from surefoot.envs.alterations import LIMITS, OF_THE_DISPLAY
 from surefoot.envs.known import Known
 
 # Wrappers that change neither observations, rewards nor termination.
@@ -53,23 +54,22 @@ def check_interface(env: gym.Env) -> None:
             )
 
 
-def made_by_gymnasium(env: gym.Env) -> bool:
-    """A function registered as the entry point may have changed what it made."""
-    assert env.spec is not None
-    entry = env.spec.entry_point
-    return entry is type(env.unwrapped) or str(entry).startswith("gymnasium.envs.")
+def opaque_wrappers(env: gym.Env) -> list[str]:
+    """The names of the wrappers that may change the task."""
+    return [name for w in wrappers(env) if (name := type(w).__name__) not in TRANSPARENT]
 
 
 def variant_of(env: gym.Env, altered: Mapping[str, Any]) -> tuple[str, ...]:
     """The arguments and wrappers, which tell tasks of one name apart."""
-    spec = env.unwrapped.spec
+    spec, names = env.unwrapped.spec, opaque_wrappers(env)
+    # A wrapper may redraw parameters at each reset, and then their values say nothing.
+    given = {**(spec.kwargs if spec else {}), **({} if names else altered)}
     arguments = [
-        f"{name}={value!r}"
-        for name, value in sorted({**(spec.kwargs if spec else {}), **altered}.items())
-        if name != "render_mode" and isinstance(value, int | float | str)
+        f"{name}={value!r}" if isinstance(value, str | bool) else f"{name}={value:.7g}"
+        for name, value in sorted(given.items())
+        if not name.startswith(OF_THE_DISPLAY) and isinstance(value, Real | str)
     ]
-    names = (type(wrapper).__name__ for wrapper in wrappers(env))
-    return *arguments, *(name for name in names if name not in TRANSPARENT)
+    return *arguments, *names
 
 
 def declared(env: gym.Env) -> tuple[Any, StateSpace | None]:
@@ -94,7 +94,7 @@ def built_in(env: gym.Env, altered: Mapping[str, Any]) -> tuple[Known, bool]:
     base = env.unwrapped
     if (task := known.look_up(base)) is None:
         return Known(), False
-    wrapped = any(type(wrapper).__name__ not in TRANSPARENT for wrapper in wrappers(env))
+    wrapped = bool(opaque_wrappers(env))
     arguments = {*(base.spec.kwargs if base.spec else ()), *altered} - {"render_mode"}
     space = task.state_space
     if space and arguments & {"xml_file", *LIMITS}:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 from surefoot.core.arrays import Array, stream
 from surefoot.core.errors import SurefootError
 from surefoot.core.state_space import StateSpace
-from surefoot.envs.inspection import declared
+from surefoot.envs.inspection import declared, opaque_wrappers
 from surefoot.envs.simulator import Simulator
 
 _PROBES = 3
@@ -58,12 +58,12 @@ def quick_check(simulator: Simulator) -> Checked:
 
 def check_or_drop(simulator: Simulator) -> Checked:
     """`quick_check`, but a built-in state space that a wrapper defeats is dropped, with a doubt."""
-    steps, resets = simulator.steps, simulator.resets
-    try:
+    env, steps, resets = simulator.env, simulator.steps, simulator.resets
+    if simulator.record.state_space != "built-in" or declared(env)[1] or not opaque_wrappers(env):
         return quick_check(simulator)
-    except SetterIgnored:
-        if simulator.record.state_space != "built-in" or declared(simulator.env)[1]:
-            raise
+    with suppress(SetterIgnored):  # the built-in setters work, so any doubt is a wrapper's doing
+        if not (checked := quick_check(simulator)).doubts:
+            return checked
     simulator.state_space, simulator.record = None, replace(simulator.record, state_space="none")
     doubt = "A wrapper overwrites any start that is set, so the built-in state space is not used."
     return Checked(0, simulator.steps - steps, simulator.resets - resets, (doubt,))

@@ -11,6 +11,8 @@ from surefoot.core.task_record import TaskRecord
 from surefoot.envs.simulator import Simulator
 from surefoot.envs.task import Task, open_simulator, resolve
 
+UNSEEN = "unseen"  # the variant of an environment that ran only in another process
+
 
 class Trained(Protocol):
     """What a run's manifest says of its environment."""
@@ -62,9 +64,9 @@ def reopen_simulator(
         )
     # A further wrapper, which may only watch, is the user's own choice.
     expected = {name for name in simulator.variant if "=" in name or name in run.variant}
-    if not any_variant and expected != set(run.variant):
+    difference = variant_difference(run, simulator)
+    if difference and not any_variant and expected != set(run.variant):
         simulator.close()
-        difference = variant_difference(run, simulator)
         raise SurefootError(f"{difference} Pass the environment as it was made for training.")
     return simulator
 
@@ -72,7 +74,7 @@ def reopen_simulator(
 def variant_difference(run: Trained, simulator: Simulator) -> str | None:
     """How a simulator's arguments and wrappers differ from the run's, if they do."""
     then, now = (", ".join(sorted(side)) or "none" for side in (run.variant, simulator.variant))
-    if then == now:
+    if then in (now, UNSEEN):
         return None
     return f"The run had these arguments and wrappers: {then}. This environment has: {now}."
 

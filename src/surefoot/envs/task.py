@@ -16,7 +16,7 @@ from surefoot.core.protocols import FailureRule
 from surefoot.core.state_space import StateSpace
 from surefoot.core.task_record import TaskRecord
 from surefoot.envs import inspection, known
-from surefoot.envs.alterations import alterations
+from surefoot.envs.alterations import alterations, made_by_gymnasium
 from surefoot.envs.describe import describe
 from surefoot.envs.known import Known
 from surefoot.envs.naming import make_registered
@@ -81,7 +81,7 @@ def open_simulator(task: Task, compiled: bool = True, stored_cap: int | None = N
     )
     failure, failure_kind = _failure_rule(task.failure, built_in)
     state_space, space_kind = _state_space(task.state_space, built_in)
-    stock = registered and pristine and inspection.made_by_gymnasium(env)
+    stock = registered and pristine and made_by_gymnasium(env.unwrapped)
     portable = compiled and stock and failure_kind != "custom" and space_kind != "custom"
     return Simulator(
         env=env,

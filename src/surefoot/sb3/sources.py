@@ -17,6 +17,7 @@ from surefoot.envs.alterations import alterations
 from surefoot.envs.describe import describe
 from surefoot.envs.naming import make_registered
 from surefoot.envs.quick_check import Checked
+from surefoot.envs.reopening import UNSEEN
 from surefoot.envs.task import DEFAULT_CAP, Task, open_simulator
 from surefoot.sb3.lanes import select, stack, stateless_rows
 from surefoot.sb3.tasks import Description, as_registered, is_stock, is_transparent, layers
@@ -155,10 +156,11 @@ def _recognise(vector: VecEnv, task: Task) -> tuple[Description, FailureRule | N
     simulator = open_simulator(replace(task, env=env, episode_cap=cap), compiled=False)
     record = as_registered(simulator)
     simulator.close()
+    variant = simulator.variant
     if isinstance(env, _Elsewhere):
-        record = replace(record, name=env.name)
+        record, variant = replace(record, name=env.name), (UNSEEN,)
     spaces = describe(vector.observation_space, vector.action_space)
-    described = Description(record, simulator.variant, spaces, {"starts": "env"}, Checked(0))
+    described = Description(record, variant, spaces, {"starts": "env"}, Checked(0))
     return described, simulator.failure
 
 

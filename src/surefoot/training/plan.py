@@ -62,7 +62,8 @@ class Plan:
         """The steps after which a checkpoint is kept."""
         settings = self.settings
         count, spacing = settings.checkpoints, settings.checkpoint_spacing
-        return checkpoint_steps(self.steps, count, spacing, settings.learning_starts)
+        first_update = (settings.learning_starts // settings.train_freq + 1) * settings.train_freq
+        return checkpoint_steps(self.steps, count, spacing, first_update - 1)
 
     @cached_property
     def longest_block(self) -> int:
