@@ -34,7 +34,6 @@ _BY_TASK: dict[str, dict[str, Any]] = {
         "algo": "ddpg",
         "batch_size": 64,
         "tau": 0.05,
-        "gradient_steps": 1,
         "gamma": 0.99,
         "n_steps": 3,
     },
