@@ -32,6 +32,7 @@ _VALUE_WEIGHT = 2.0
 _MAX_ROWS = 200_000
 _MAX_NUMBERS = 24_000_000  # held for the fit; a longer log is sampled
 _MAX_GAMMA = 0.999
+_PRECISE = 0.25  # an error bound, where risks and values are up to about 1
 
 
 class Evidence(NamedTuple):
@@ -65,6 +66,8 @@ def fit_critic_vote(
         margin = _error_bound(critic, take(evidence, rng.integers(len(log.obs), size=1024)))
         if margin > max(1, np.ptp(evidence.value_range[0])):  # the critic knows nothing
             margin = ALWAYS
+        elif margin < _PRECISE and run.manifest.settings.get("joined"):  # none is the latest
+            margin = 0.0
     tolerance = settings.risk_tolerance if log.failed.any() else 1.0
     vote = CriticVote(critic, favouring(members - 1, members, margin), tolerance)
     stage = staging and staging.result()

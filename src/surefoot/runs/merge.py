@@ -60,7 +60,7 @@ def merged_manifest(runs: Sequence[Run], any_name: bool) -> Manifest:
         ),
         variant=list(first.variant),
         spaces=first.spaces,
-        settings=dict(first.settings),
+        settings=first.settings | ({"joined": True} if len(runs) > 1 else {}),
         status="complete",
     )
 
