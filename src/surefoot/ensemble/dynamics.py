@@ -100,7 +100,7 @@ def _limits(log: Transitions) -> tuple[Array, Array]:
     ends, width = np.stack([seen.min(0), seen.max(0)]), np.ptp(seen, axis=0)
     crowded = (np.abs(log.obs - ends[:, None]) <= width / 100).mean(1) >= _CROWDED
     walls = crowded | ~log.failed.any()
-    return ends + np.float32([[-_LEEWAY], [_LEEWAY]]) * width * ~crowded, walls
+    return ends + np.array([[-_LEEWAY], [_LEEWAY]], np.float32) * width * ~crowded, walls
 
 
 def _mean(values: Array) -> np.float32:
