@@ -1,6 +1,7 @@
 """Small runs that many tests read. Tests that write to one take the copy."""
 
 import shutil
+import signal
 
 import pytest
 
@@ -13,6 +14,14 @@ TINY = {
     "eval_episodes": 3,
     "gradient_steps": 1,
 }
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _ctrl_c_as_on_a_terminal():
+    """A shell starts background jobs with SIGINT ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.fixture(scope="session")
