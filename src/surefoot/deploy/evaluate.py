@@ -62,10 +62,8 @@ def evaluate(
     if asked.episodes * conditions > _MOST_EPISODES:
         raise SurefootError(f"One call runs at most {_MOST_EPISODES:,} episodes. Ask for fewer.")
     stored = Run(run)
-    manifest, policy = (
-        stored.manifest,
-        without_idle_members(stored_policy(stored, asked.policy, vote)),
-    )
+    manifest = stored.manifest
+    policy = without_idle_members(stored_policy(stored, asked.policy, vote))
     task = Task(env, failure, state_space, asked.episode_cap)  # type: ignore[arg-type]
     with closing(reopen_simulator(manifest, task, asked.compiled, any_variant=True)) as simulator:
         wide, rng = asked.starts == "uniform", stream(asked.seed, "evaluate")

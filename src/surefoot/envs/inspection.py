@@ -76,17 +76,12 @@ def declared(env: gym.Env) -> tuple[Any, StateSpace | None]:
     """The outermost `failure_rule` and `state_space` that the environment itself declares."""
     layers = [*wrappers(env), env.unwrapped]
     rules = (getattr(layer, "failure_rule", None) for layer in layers)
-    depth, space = next(
-        (
-            (depth, space)
-            for depth, layer in enumerate(layers)
-            if isinstance(space := getattr(layer, "state_space", None), StateSpace)
-        ),
-        (0, None),
-    )
-    if space and any(type(layer).__name__ not in TRANSPARENT for layer in layers[:depth]):
-        space = replace(space, observe=None)
-    return next((rule for rule in rules if rule is not None), None), space
+    rule = next((rule for rule in rules if rule is not None), None)
+    for layer in layers:
+        if isinstance(space := getattr(layer, "state_space", None), StateSpace):
+            covered = opaque_wrappers(env) != opaque_wrappers(layer)
+            return rule, replace(space, observe=None) if covered else space
+    return rule, None
 
 
 def built_in(env: gym.Env, altered: Mapping[str, Any]) -> tuple[Known, bool]:

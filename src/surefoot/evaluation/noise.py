@@ -59,9 +59,10 @@ KINDS: dict[str, Callable[[Array, Array, Sensors, np.random.Generator], Array]] 
 
 def parse_noise(specs: str | Iterable[str] | None) -> list[Noise]:
     """Read `KIND:LEVEL` or `KIND:LEVEL,LEVEL,...`, once or several times."""
+    if specs is None:
+        return []
     found = []
-    listed = isinstance(specs, Iterable) and not isinstance(specs, str)
-    for spec in specs if listed else [specs] * (specs is not None):  # type: ignore[union-attr]
+    for spec in [specs] if isinstance(specs, str) or not isinstance(specs, Iterable) else specs:
         kind, _, levels = str(spec).lower().replace("∞", "inf").partition(":")
         kind = kind.strip()
         try:
