@@ -42,6 +42,8 @@ class LearnerSettings:
     ent_coef: NonNegative | Annotated[str, Meta(pattern=r"^auto(_(?=.*[1-9])\d*\.?\d+)?$")] = (
         option("auto_0.1", "SAC: a fixed entropy weight, or auto, or auto_X to learn it from X.")
     )
+    caution: NonNegative = option(1.0, "Trades return for safety. 0 ignores the failure rule.")
+    sensor_noise: NonNegative = option(0.1, "Noise on the actor's inputs as it learns.")
     layer_norm: bool = option(True, "Normalise the hidden layers of value networks.")
     normalize: bool = option(True, "Standardise observations and scale rewards as they arrive.")
 

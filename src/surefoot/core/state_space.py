@@ -1,6 +1,6 @@
 """How to read, set and bound a simulator's state."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,7 @@ class StateSpace:
             without it, visited states are scored.
         valid: `valid(states)` says which of a batch are possible and not already terminal.
         integer: States are whole numbers, and both bounds are included.
+        velocities: The indices of the state's velocities, which training then pushes.
     """
 
     get: Callable[[Any], Array]
@@ -33,8 +34,16 @@ class StateSpace:
     observe: Callable[[Array], Any] | None = None
     valid: Callable[[Array], Array] | None = None
     integer: bool = False
+    velocities: Sequence[int] = ()
 
     def __post_init__(self) -> None:
+        indices = np.array(self.velocities, ndmin=1)
+        if indices.size and (indices.dtype.kind not in "iu" or indices.ndim > 1 or self.integer):
+            raise SurefootError(
+                f"A state space's `velocities` cannot be {self.velocities!r}. List the indices of "
+                "real-valued coordinates, such as [1, 3]."
+            )
+        object.__setattr__(self, "velocities", tuple(indices.tolist()))
         if self.low is None and self.high is None:
             return
         low, high = (np.array(bound, np.float64, ndmin=1) for bound in (self.low, self.high))

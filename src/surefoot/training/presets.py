@@ -80,6 +80,11 @@ def resolve_settings(given: Mapping[str, Any], simulator: Simulator) -> Settings
     return parse(Settings, by_budget | _BY_ALGO[algo] | preset | given | cap)
 
 
+def as_trained(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's settings, with what it did about those that did not yet exist."""
+    return {"caution": 0.0, "sensor_noise": 0.0} | dict(stored)
+
+
 def _by_budget(algo: str, steps: int, episode_cap: int, given: Mapping[str, Any]) -> dict[str, Any]:
     """What follows from the size of the job, for tasks that have no preset."""
     # A longer horizon sees falls coming, but takes more data and longer sums to learn.
