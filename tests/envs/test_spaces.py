@@ -79,3 +79,25 @@ def test_a_list_of_parts_is_one_observation():
     space = gym.spaces.Tuple([gym.spaces.Box(0, 9, (2,))] * 2)
     rows, batched = describe(space, gym.spaces.Discrete(2)).flatten([(1, 2), (3, 4)])
     assert (rows.tolist(), batched) == ([[1, 2, 3, 4]], False)
+
+
+def test_a_space_of_the_old_gym_package_is_named():
+    old = type("Box", (), {"__module__": "gym.spaces.box"})()
+    with pytest.raises(SurefootError, match="old `gym` package"):
+        describe(LINE, old)
+
+
+def test_only_what_float32_would_lose_is_centred():
+    space = Dict(at=Box(-np.inf, np.inf, (4,), np.float64), tick=Box(0, 2**62, (), np.int64))
+    rows = np.array([[52 + x * 1e-7, 1.25 + x * 1e-3, 9.81, x, 10**12 + x] for x in range(5)])
+    centred = describe(space, LINE).centred_on(rows)
+    assert (centred.centre != 0).tolist() == [True, False, False, False, True]
+    flat, _ = centred.flatten({"at": rows[:, :4], "tick": 10**12 + np.arange(5)})
+    np.testing.assert_allclose(np.diff(flat[:, [0, 4]], axis=0), [[1e-7, 1]] * 4, rtol=1e-5)
+
+
+def test_an_environment_is_read_with_a_run_s_key_order_and_centre():
+    parts = {"b": Box(0, 99, (1,), np.float64), "a": LINE}
+    run = describe(Dict(**parts), LINE).centred_at([52, 0, 0])
+    assert describe(Dict(parts), LINE).read_like(run) == run
+    assert describe(LINE, LINE).read_like(run) == describe(LINE, LINE)

@@ -1,11 +1,12 @@
 """Observation and action spaces as plain data, so that a stored policy needs no environment.
 
-Inside Surefoot an observation is a flat float32 vector, with discrete parts one-hot. An action is
-a float32 vector in policy units: [-1, 1] for a Box, and a zero-based index for a Discrete.
+Inside Surefoot an observation is a flat float32 vector, less its centre, with discrete parts
+one-hot. An action is a float32 vector in policy units: [-1, 1] for a Box, unless it is anchored,
+and a zero-based index for a Discrete.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +16,8 @@ from surefoot.core.arrays import Array, clip, namespace
 from surefoot.core.errors import SurefootError
 
 MAX_SIZE = 10_000  # numbers in one part of a space
+_FINE = 2.0**15  # a value this many deviations from zero has few float32 numbers in its range
+_WIDEST_UNIT = 1e3  # of an anchored action; a bound further out says nothing of actions' size
 
 
 @dataclass(frozen=True)
@@ -28,18 +31,24 @@ class Part:
     low: tuple[float | None, ...] = ()  # None where unbounded
     high: tuple[float | None, ...] = ()
     dtype: str = "float32"
+    centre: tuple[float, ...] = ()  # subtracted from an observation before it becomes float32
+    anchored: bool = False  # policy units count from the action nearest zero, not the box's middle
+
+    def __post_init__(self) -> None:
+        if self.centre and (self.categories or len(self.centre) != self.size):
+            raise ValueError("a space's centre does not fit its shape")
 
     @property
     def size(self) -> int:
         """How many numbers the part takes when flattened."""
         return self.categories or math.prod(self.shape)
 
-    def flatten(self, obs: Any) -> tuple[Array, bool]:
+    def flatten(self, obs: Any, dtype: type = np.float32) -> tuple[Array, bool]:
         """This part of one observation or a batch, as (rows, size), and whether it was a batch."""
         try:
             for key in self.path:
                 obs = obs[key]
-            values = np.array(obs, dtype=np.float32)
+            values = np.array(obs, dtype=np.float64 if self.centre else dtype)
         except (LookupError, TypeError, ValueError) as error:
             raise SurefootError(
                 f"{self._name} could not be read as numbers of shape {self.shape} ({error!r}). "
@@ -52,6 +61,8 @@ class Part:
                 f"{self.shape}. Pass one observation, or a batch along a first axis."
             )
         rows = values.reshape(-1, math.prod(self.shape))
+        if self.centre:
+            rows = (rows - self.centre).astype(dtype)
         return (self._one_hot(rows) if self.categories else rows), batched
 
     @property
@@ -95,13 +106,52 @@ class Spaces:
         """Which coordinates of a flat observation encode a Discrete."""
         return np.concatenate([np.full(p.size, p.categories > 0) for p in self.observation])
 
-    def flatten(self, obs: Any) -> tuple[Array, bool]:
+    @cached_property
+    def precise(self) -> Array:
+        """Which coordinates come in a type that holds more digits than float32."""
+        wide = [not (p.categories or np.can_cast(p.dtype, np.float32)) for p in self.observation]
+        return np.repeat(wide, [part.size for part in self.observation])
+
+    @cached_property
+    def centre(self) -> Array:
+        """What a flat observation lacks of the environment's own numbers."""
+        return np.concatenate([part.centre or np.zeros(part.size) for part in self.observation])
+
+    def centred_at(self, centre: Array) -> "Spaces":
+        """These spaces with another centre, of which only `precise` coordinates count."""
+        # A centre that float32 holds exactly can be added back by an imported network.
+        centre = np.where(self.precise, np.float32(centre), 0)
+        blocks = np.split(centre, np.cumsum([part.size for part in self.observation]))
+        parts = zip(self.observation, blocks, strict=False)
+        centred = (replace(p, centre=tuple(c.tolist()) if c.any() else ()) for p, c in parts)
+        return replace(self, observation=tuple(centred))
+
+    def needs_centre(self, exact: Array) -> Array:
+        """The coordinates whose changes float32 would lose, in uncentred float64 rows."""
+        return self.precise & (abs(exact[0]) > _FINE * exact.std(axis=0))
+
+    def centred_on(self, exact: Array) -> "Spaces":
+        """These spaces, centred where the rows need it. A small constant stays as it is."""
+        size = abs(exact[0])
+        matters = (exact.std(axis=0) > 1e-13 * size) | (size > _FINE)
+        return self.centred_at(exact[0] * (self.needs_centre(exact) & matters))
+
+    def read_like(self, run: "Spaces") -> "Spaces":
+        """An environment's spaces with a run's key order, centre and units, if its parts match."""
+        own = {(part.path, part.size): part for part in self.observation}
+        theirs = {(part.path, part.size): part for part in run.observation}
+        if own.keys() != theirs.keys():
+            return self
+        action = replace(self.action, anchored=run.action.anchored)
+        return Spaces(tuple(replace(own[k], centre=p.centre) for k, p in theirs.items()), action)
+
+    def flatten(self, obs: Any, dtype: type = np.float32) -> tuple[Array, bool]:
         """One observation or a batch as (rows, obs_size), and whether it was a batch."""
         if type(obs) is list and self.lists_singles(obs):
-            return np.concatenate([self.flatten(single)[0] for single in obs]), True
+            return np.concatenate([self.flatten(single, dtype)[0] for single in obs]), True
         if len(self.observation) == 1:
-            return self.observation[0].flatten(obs)
-        blocks, batched = zip(*(part.flatten(obs) for part in self.observation), strict=True)
+            return self.observation[0].flatten(obs, dtype)
+        blocks, batched = zip(*(p.flatten(obs, dtype) for p in self.observation), strict=True)
         if len({len(block) for block in blocks}) > 1:
             raise SurefootError(
                 "The observation's parts hold different numbers of rows. "
@@ -117,6 +167,14 @@ class Spaces:
         except SurefootError:
             return False
 
+    def for_unsquashed_actions(self) -> "Spaces":
+        """These spaces, anchored if [-1, 1] cannot hold a network's small outputs in a wide box."""
+        if self.discrete:
+            return self
+        *_, middle, radius = self._action_box
+        coarse = bool((abs(middle) > 16).any() or (radius > _WIDEST_UNIT).any())
+        return replace(self, action=replace(self.action, anchored=coarse or self.action.anchored))
+
     def to_env(self, actions: Array) -> Array:
         """A batch of actions in policy units, as the environment takes them."""
         xp = namespace(actions)
@@ -130,17 +188,37 @@ class Spaces:
         rows = np.reshape(actions, (-1, self.action_width))
         if self.discrete:
             return (rows - self.action.start).astype(np.float32)
-        _, _, centre, radius = self._action_box
-        return ((rows - centre) / np.where(radius > 0, radius, 1)).astype(np.float32)
+        return ((rows - self._action_box[2]) / self.action_unit).astype(np.float32)
 
     def random_actions(self, count: int, rng: np.random.Generator) -> Array:
         """Uniformly random actions, in policy units."""
         if self.discrete:
             return rng.integers(self.action.categories, size=(count, 1)).astype(np.float32)
-        return rng.uniform(-1, 1, (count, self.action_width)).astype(np.float32)
+        low, high = np.clip(self.action_bounds, -1, 1) if self.action.anchored else (-1, 1)
+        return rng.uniform(low, high, (count, self.action_width)).astype(np.float32)
+
+    @cached_property
+    def action_bounds(self) -> Array:
+        """A Box's lowest and highest action, in policy units."""
+        return self.from_env(np.clip([self.action.low, self.action.high], -1e30, 1e30))
+
+    @property
+    def action_unit(self) -> Array:
+        """The size of one policy unit of a Box, in the environment's units."""
+        radius = self._action_box[-1]
+        return np.where(radius > 0, radius, 1)
 
     @cached_property
     def _action_box(self) -> tuple[Array, ...]:
         low = np.array(self.action.low, self.action.dtype)
         high = np.array(self.action.high, self.action.dtype)
-        return low, high, (high + low) / 2, (high - low) / 2
+        if not self.action.anchored:
+            return (
+                low,
+                high,
+                high / 2 + low / 2,
+                high / 2 - low / 2,
+            )  # halved first, or it overflows
+        anchor = np.clip(0, low, high)
+        reach = np.maximum(high - anchor, anchor - low)
+        return low, high, anchor, np.where(reach > _WIDEST_UNIT, 1, reach)

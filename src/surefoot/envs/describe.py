@@ -8,6 +8,8 @@ from gymnasium import spaces as gym_spaces
 from surefoot.core.errors import SurefootError
 from surefoot.core.spaces import MAX_SIZE, Part, Spaces
 
+_NO_LIMIT = 1e9  # a bound from here on, or the largest of its type, stands for none
+
 
 def describe(observation: gym_spaces.Space, action: gym_spaces.Space) -> Spaces:
     """Plain data for a pair of Gymnasium spaces."""
@@ -16,6 +18,18 @@ def describe(observation: gym_spaces.Space, action: gym_spaces.Space) -> Spaces:
     if not spaces.obs_size:
         raise SurefootError("The observation space is empty. A policy needs something to see.")
     return spaces
+
+
+def check_action_limits(spaces: Spaces) -> None:
+    """Refuse to learn in a box whose bounds stand for "no limit"."""
+    box = spaces.action
+    widest = max(map(abs, np.array(box.low + box.high).tolist()), default=0)
+    if not spaces.discrete and widest >= min(_NO_LIMIT, float(np.finfo(box.dtype).max)):
+        raise SurefootError(
+            f'The action space has a bound of {widest:.3g}, which stands for "no limit", but the '
+            "learner spreads its actions over the whole box. Give it the actuator's real bounds. "
+            "If these are real, wrap the environment in gymnasium.wrappers.RescaleAction."
+        )
 
 
 def _observation_parts(space: gym_spaces.Space, path: tuple[str | int, ...]) -> Iterator[Part]:
@@ -55,6 +69,11 @@ def _part(space: gym_spaces.Space, path: tuple[str | int, ...], role: str) -> Pa
             for bound in (space.low, space.high)
         )
         return Part(path, tuple(space.shape), low=low, high=high, dtype=str(space.dtype))
+    if type(space).__module__.startswith("gym."):
+        raise SurefootError(
+            f"The {role} space holds a {type(space).__name__} of the old `gym` package. Build it "
+            "from `gymnasium.spaces`: replace `import gym` with `import gymnasium as gym`."
+        )
     raise SurefootError(
         f"The {role} space holds a {type(space).__name__}, but Surefoot takes Box and Discrete "
         "(and, for observations, Dicts and Tuples of them). Convert it with a wrapper, such as "
