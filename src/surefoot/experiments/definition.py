@@ -30,7 +30,7 @@ STUDIES = Path(__file__).with_name("studies")
 MAX_BYTES = 1 << 20
 NAMED_METHODS: dict[str, Layer] = {
     "default": {},
-    "plain": {"starts": "env", "ensemble": "none"},
+    "plain": {"starts": "env", "ensemble": "none", "caution": 0, "sensor_noise": 0},
     "paper": {"starts": "env", "ensemble": "paper"},
 } | {
     name: {"starts": name, "ensemble": "none"}
