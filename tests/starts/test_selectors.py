@@ -127,7 +127,7 @@ def test_the_process_matches_the_textbook_formulas():
 
     cross = kernel(asked, known)
     weights = cross @ np.linalg.inv(kernel(known, known) + 0.05 * np.eye(20))
-    mean, variance = posterior(known, scores, asked, 0.3)
+    mean, variance = posterior(known, scores, asked, 0.6)
     np.testing.assert_allclose(mean, scores.mean() + weights @ (scores - scores.mean()), atol=1e-2)
     np.testing.assert_allclose(variance, 1 - np.sum(weights * cross, axis=1), atol=1e-3)
 

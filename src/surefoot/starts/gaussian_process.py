@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.linalg import solve_triangular
 
 from surefoot.core.arrays import Array, stream
 from surefoot.core.errors import SurefootError
@@ -17,17 +18,42 @@ from surefoot.starts.context import Score, StartContext
 
 MAX_POINTS = 4096  # the fit is cubic in the number of points
 _SCORE_NOISE = 0.05  # as a share of the scores' variance
+_WIDEST_GAP = 0.42  # its variance: a little below the default threshold
+_NEIGHBOURS = 64
+
+
+def _squared_distances(first: Array, second: Array) -> Array:
+    return jnp.sum((first[:, None] - second) ** 2, axis=-1)
 
 
 @jax.jit
-def posterior(known: Array, scores: Array, asked: Array, scale: Array) -> tuple[Array, Array]:
-    """The mean, and the variance as a share of the prior's, under a squared-exponential kernel."""
-    from tinygp import GaussianProcess, kernels
+def posterior(known: Array, scores: Array, asked: Array, reach: Array) -> tuple[Array, Array]:
+    """The mean, and the variance as a share of the prior's. Rasmussen and Williams, Alg. 2.1.
 
-    centre, spread = scores.mean(), scores.std() + 1e-12
-    process = GaussianProcess(kernels.ExpSquared(scale), known, diag=jnp.asarray(_SCORE_NOISE))
-    mean, variance = process.predict((scores - centre) / spread, asked, return_var=True)
-    return centre + spread * mean, jnp.maximum(variance, 0)
+    The kernel is squared-exponential, and its length is half of `reach`.
+    """
+    own, cross = (jnp.exp(-2 * _squared_distances(known, x) / reach**2) for x in (known, asked))
+    factor = jnp.linalg.cholesky(own + _SCORE_NOISE * jnp.eye(len(known)))
+    weights, values = (
+        solve_triangular(factor, x, lower=True) for x in (cross, scores - scores.mean())
+    )
+    return scores.mean() + values @ weights, jnp.maximum(1 - jnp.sum(weights**2, axis=0), 0)
+
+
+@jax.jit
+def scattered_reach(known: Array) -> Array:
+    """The reach at which the loneliest point is about as unsure as the default threshold allows.
+
+    No formula in the count and the dimension does that for both boxes and visited states.
+    """
+    distances = _squared_distances(known, known) + jnp.diag(jnp.full(len(known), jnp.inf))
+    loneliest = distances.min(axis=1).argmax()
+    near = jnp.argsort(distances[loneliest])[: min(_NEIGHBOURS, len(known) - 1)]
+    reaches = (jnp.sqrt(distances[loneliest].min()) + 1e-3) * jnp.geomspace(8, 0.5, 8)
+    _, variances = jax.vmap(posterior, (None, None, None, 0))(
+        known[near], jnp.zeros(len(near)), known[loneliest][None], reaches
+    )
+    return jnp.interp(_WIDEST_GAP, variances[:, 0], reaches)
 
 
 def pick(mean: Array, variance: Array, valid: Array, threshold: float) -> int:
@@ -80,10 +106,10 @@ class GaussianProcessSelector:
         valid = space.allows(states)
         if not valid.any():
             return None
-        # A shorter kernel than a cell's diagonal leaves gaps whose variance always wins.
-        diagonal = len(known) ** (-1 / known.shape[1]) * known.shape[1] ** 0.5
+        diagonal = len(known) ** (-1 / known.shape[1]) * known.shape[1] ** 0.5  # of a grid's cell
+        reach = diagonal if self.grid else scattered_reach(known)
         mean, variance = jax.device_get(
-            posterior(known, context.score(self.score, obs), asked, diagonal)
+            posterior(known, context.score(self.score, obs), asked, reach)
         )
         best = pick(mean, variance, valid, context.settings.variance_threshold)
         return starts_at(states[best][None], context.rng, mean[best])
