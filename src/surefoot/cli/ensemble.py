@@ -7,7 +7,7 @@ import tyro
 from rich.console import Console
 
 import surefoot
-from surefoot.cli.flags import Common, TaskFlags, flags, keywords
+from surefoot.cli.flags import Common, TaskFlags, Unset, flags, keywords
 from surefoot.cli.tables import show_summary
 from surefoot.core.ensemble_settings import RebuildSettings
 
@@ -20,9 +20,9 @@ class Arguments(_Settings, TaskFlags, Common):  # type: ignore[misc,valid-type]
     """The folder of one run, or of several to join."""
     method: Literal["critic", "paper", "none"] = "critic"
     """The critic vote, ENDURE as published, or the last checkpoint alone."""
-    out: str | None = None
+    out: Unset[str] = None
     """A folder for a new run. Without it, the run is changed in place."""
-    env: str | None = None
+    env: Unset[str] = None
     """module:factory, needed when the run did not come from a registered id."""
     overwrite: tyro.conf.FlagCreatePairsOff[bool] = False
     """Replace the run in that folder."""

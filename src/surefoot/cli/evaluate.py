@@ -7,7 +7,7 @@ import tyro
 from rich.console import Console
 
 import surefoot
-from surefoot.cli.flags import Common, TaskFlags, flags, keywords
+from surefoot.cli.flags import Common, TaskFlags, Unset, flags, keywords
 from surefoot.cli.tables import episodes_table
 from surefoot.core.settings import EvaluateSettings
 
@@ -18,9 +18,9 @@ class Arguments(flags(EvaluateSettings), TaskFlags, Common):  # type: ignore[mis
     """The run's folder."""
     noise: tyro.conf.UseAppendAction[tuple[str, ...]] = ()
     """KIND:LEVEL or KIND:LEVEL,LEVEL,... for gaussian, linf, l2 or l0. May be repeated."""
-    env: str | None = None
+    env: Unset[str] = None
     """module:factory, needed when the run did not come from a registered id."""
-    vote: str | None = None
+    vote: Unset[str] = None
     """module:function, needed when the run's vote was your own."""
 
 

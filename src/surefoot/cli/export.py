@@ -7,16 +7,16 @@ import tyro
 from rich.console import Console
 
 import surefoot
-from surefoot.cli.flags import Common, keywords
+from surefoot.cli.flags import Common, Unset, keywords
 
 
 @dataclass(kw_only=True)
 class Arguments(Common):
     run: tyro.conf.Positional[str]
     """The run's folder."""
-    onnx: str | None = None
+    onnx: Unset[str] = None
     """Write members, normalisation, vote and risk to this file, as one graph."""
-    copy: str | None = None
+    copy: Unset[str] = None
     """Write a copy without the log to this folder, for surefoot.load."""
     overwrite: tyro.conf.FlagCreatePairsOff[bool] = False
     """Replace the run in that folder."""

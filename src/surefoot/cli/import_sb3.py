@@ -8,7 +8,7 @@ import tyro
 from rich.console import Console
 
 import surefoot
-from surefoot.cli.flags import Common, TaskFlags, flags, keywords
+from surefoot.cli.flags import Common, TaskFlags, Unset, flags, keywords
 from surefoot.cli.tables import show_summary
 from surefoot.sb3.settings import ImportSettings
 
@@ -19,11 +19,11 @@ class Arguments(flags(ImportSettings), TaskFlags, Common):  # type: ignore[misc]
     """A model's zip, a CheckpointCallback folder, or the folder of an RL Zoo run."""
     env: str
     """The Gymnasium id that the models trained on, or module:factory."""
-    out: str | None = None
+    out: Unset[str] = None
     """The run's folder. By default, a new one under runs/."""
-    vecnormalize: str | None = None
+    vecnormalize: Unset[str] = None
     """The last model's VecNormalize statistics, where they are not found beside it."""
-    replay_buffer: str | None = None
+    replay_buffer: Unset[str] = None
     """The last model's replay buffer, likewise; none collects a log instead."""
     overwrite: tyro.conf.FlagCreatePairsOff[bool] = False
     """Replace the run in --out."""

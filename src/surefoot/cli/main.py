@@ -8,7 +8,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from traceback import walk_tb
 
-from surefoot.core.errors import SurefootError, suggestion
+from surefoot.cli import terminal
+from surefoot.core.errors import SurefootError, explaining_memory, suggestion
 
 # Each command is a module of this package with `Arguments`, `run` and `show`.
 COMMANDS = {
@@ -28,11 +29,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return the exit status."""
     name, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if name in ("-h", "--help"):
-        print("usage: surefoot COMMAND [--help] ...\n")
-        print(*(f"  {command:<12}{job}" for command, job in COMMANDS.items()), sep="\n")
+        with terminal.printing():
+            print("usage: surefoot COMMAND [--help] ...\n")
+            print(*(f"  {command:<12}{job}" for command, job in COMMANDS.items()), sep="\n")
         return 0
     if name == "--version":
-        print(importlib.import_module("importlib.metadata").version("surefoot"))
+        with terminal.printing():
+            print(importlib.import_module("importlib.metadata").version("surefoot"))
         return 0
     try:
         if name not in COMMANDS:
@@ -46,8 +49,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         if _from_simulator(error):
             raise  # the traceback leads to the cause
         _report(f"error: {error}. Check the path, its permissions and the free space.", error)
-    except MemoryError as error:
-        _report(f"error: Out of memory ({error}). Ask for a smaller job.", error)
     except KeyboardInterrupt as error:
         _report("Interrupted.", error)
         return 128 + (signal.SIGTERM if isinstance(error, _Terminated) else signal.SIGINT)
@@ -62,7 +63,7 @@ def _from_simulator(error: BaseException) -> bool:
 
 
 def _report(message: str, error: BaseException) -> None:
-    print(message, *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+    print(terminal.inert("\n".join([message, *getattr(error, "__notes__", ())])), file=sys.stderr)
 
 
 class _Terminated(KeyboardInterrupt):
@@ -99,27 +100,33 @@ def _prints_to_stderr() -> Iterator[None]:
 
 
 def _run(name: str, argv: list[str]) -> int:
-    import msgspec
     import tyro
-    from rich.console import Console
+
+    from surefoot.core import runtime
 
     command = importlib.import_module(f"surefoot.cli.{name.replace('-', '_')}")
-    arguments = tyro.cli(
-        command.Arguments, args=argv, prog=f"surefoot {name}", description=COMMANDS[name]
-    )
-    _cache_compiled_programs()
-    with _unwinding_on_sigterm(), _prints_to_stderr():
+    with terminal.printing(), terminal.inert_complaints(argv):
+        arguments = tyro.cli(
+            command.Arguments, args=argv, prog=f"surefoot {name}", description=COMMANDS[name]
+        )
+    runtime.share_gpu()
+    os.environ.update(runtime.cache_variables(runtime.user_cache()))
+    runtime.tend_cache(runtime.user_cache())
+    with _unwinding_on_sigterm(), _prints_to_stderr(), explaining_memory():
         result = command.run(arguments)
-    if arguments.json:
-        print(msgspec.json.format(msgspec.json.encode(result)).decode())
-    else:
-        command.show(result, Console(markup=False, highlight=False, emoji=False))
+    with contextlib.suppress(SystemExit), terminal.printing():  # the status outlasts a reader
+        if arguments.json:
+            print(_as_json(result))
+        else:
+            command.show(result, terminal.console())
     return 0 if result.get("ok", True) else 1
 
 
-def _cache_compiled_programs() -> None:
-    """Let a second run skip compilation. The user's own JAX variables come first."""
-    from platformdirs import user_cache_path
+def _as_json(result: object) -> str:
+    """ASCII, which any encoding carries, with null for NaN and infinity."""
+    import json
 
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(user_cache_path("surefoot") / "jax"))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
+    import msgspec
+
+    text = json.dumps(msgspec.to_builtins(result))
+    return json.dumps(json.loads(text, parse_constant=lambda _: None), indent=2)

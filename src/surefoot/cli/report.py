@@ -7,7 +7,7 @@ import tyro
 from rich.console import Console
 
 import surefoot
-from surefoot.cli.flags import Common, TaskFlags, flags, keywords
+from surefoot.cli.flags import Common, TaskFlags, Unset, flags, keywords
 from surefoot.core.report_settings import ReportSettings
 
 
@@ -17,7 +17,7 @@ class Arguments(flags(ReportSettings), TaskFlags, Common):  # type: ignore[misc]
     """The folders of runs or sweeps."""
     out: str = "report.html"
     """The page's file."""
-    env: str | None = None
+    env: Unset[str] = None
     """module:factory, for fresh episodes when the runs did not come from a registered id."""
 
 

@@ -8,16 +8,16 @@ from rich.console import Console
 
 import surefoot
 from surefoot.cli import sweep
-from surefoot.cli.flags import keywords
+from surefoot.cli.flags import Unset, keywords
 
 
 @dataclass(kw_only=True)
 class Arguments(sweep.SweepFlags):
-    name: tyro.conf.Positional[str | None] = None
+    name: tyro.conf.Positional[Unset[str]] = None
     """The study. Without it, they are listed."""
     out: str = "runs/studies"
     """Studies in one folder share their runs, and do only what is missing."""
-    steps: int | None = None
+    steps: Unset[int] = None
     """One budget for every run, in place of the study's own."""
 
 

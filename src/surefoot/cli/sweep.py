@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 import surefoot
-from surefoot.cli.flags import Common, TaskFlags, flags, keywords
+from surefoot.cli.flags import Common, TaskFlags, Unset, flags, keywords
 from surefoot.core.settings import Settings
 
 _MEASURES = ("episodes", "threshold", "steps_to_threshold", "curve", "noise")
@@ -20,17 +20,17 @@ _FAILURES_SHOWN = 20
 class SweepFlags(Common):
     """What `sweep` and `reproduce` share."""
 
-    envs: tuple[str, ...] | None = None
+    envs: Unset[tuple[str, ...]] = None
     """Gymnasium ids or module:factory. Where a definition has environments, some of those."""
-    methods: tuple[str, ...] | None = None
+    methods: Unset[tuple[str, ...]] = None
     """plain, default, paper, a start selector or KEY=VALUE,... Or some of a definition's."""
-    seeds: int | None = None
-    """How many seeds of each."""
-    first_seed: int | None = None
-    """The others follow it."""
-    workers: int | None = None
+    seeds: Unset[int] = None
+    """How many seeds of each. By default, the definition's, or 5."""
+    first_seed: Unset[int] = None
+    """The others follow it. By default, the definition's, or 0."""
+    workers: Unset[int] = None
     """Processes on this machine. By default, one for each core."""
-    scheduler: str | None = None
+    scheduler: Unset[str] = None
     """The address of a Dask scheduler to run on."""
     batch: int = 1
     """Seeds of a compiled environment to train as one program."""
@@ -42,23 +42,23 @@ class SweepFlags(Common):
 
 @dataclass(kw_only=True)
 class Arguments(flags(Settings, without=("seed", "eval_episodes")), TaskFlags, SweepFlags):  # type: ignore[misc]
-    definition: tyro.conf.Positional[str | None] = None
+    definition: tyro.conf.Positional[Unset[str]] = None
     """A TOML file. Flags override it."""
     out: str = "runs/sweep"
     """The folder for the results. Running again there does only what is missing."""
-    store: str | None = None
+    store: Unset[str] = None
     """The folder for the runs, which sweeps may share. By default, OUT/store."""
-    baseline: str | None = None
+    baseline: Unset[str] = None
     """The method that the others are compared with. By default, the first."""
-    episodes: int | None = None
-    """Fresh episodes that measure each policy. (default: 20)"""
-    threshold: float | None = None
+    episodes: Unset[int] = None
+    """Fresh episodes that measure each policy. By default, the definition's, or 20."""
+    threshold: Unset[float] = None
     """The mean return that counts as solved."""
     steps_to_threshold: tyro.conf.FlagCreatePairsOff[bool] = False
     """Find the first checkpoint that reaches the threshold."""
-    curve: int | None = None
+    curve: Unset[int] = None
     """Points on the learning curves."""
-    noise: tuple[str, ...] | None = None
+    noise: Unset[tuple[str, ...]] = None
     """KIND:LEVEL,LEVEL,... in spreads, or KIND alone to fix the levels from the baseline."""
 
 

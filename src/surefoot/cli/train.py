@@ -6,7 +6,7 @@ from typing import Any
 import tyro
 
 import surefoot
-from surefoot.cli.flags import Common, TaskFlags, flags, keywords
+from surefoot.cli.flags import Common, TaskFlags, Unset, flags, keywords
 from surefoot.cli.tables import show_summary
 from surefoot.core.settings import Settings
 
@@ -15,7 +15,7 @@ from surefoot.core.settings import Settings
 class Arguments(flags(Settings), TaskFlags, Common):  # type: ignore[misc]
     env: tyro.conf.Positional[str]
     """A Gymnasium id, or module:factory."""
-    out: str | None = None
+    out: Unset[str] = None
     """The run's folder. By default, a new one under runs/."""
     resume: tyro.conf.FlagCreatePairsOff[bool] = False
     """Go on with the run in that folder. A larger --steps extends it."""

@@ -2,7 +2,9 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 
@@ -16,6 +18,23 @@ class BadFile(SurefootError):
 
 class BadNumber(SurefootError):
     """A simulator or a learner produced NaN or infinity."""
+
+
+@contextmanager
+def explaining_memory() -> Iterator[None]:
+    """Say what to do when Python or JAX runs out of memory. It serves as a decorator too."""
+    try:
+        yield
+    except (MemoryError, RuntimeError, ValueError) as error:
+        found = re.search(r"RESOURCE_EXHAUSTED.*|Out of memory.*", str(error))
+        if isinstance(error, SurefootError) or not (found or isinstance(error, MemoryError)):
+            raise
+        explained = SurefootError(
+            f"The job does not fit in memory ({found[0] if found else error}). Lower "
+            "`batch_size`, `net_arch`, `buffer_size` or the number of episodes or seeds at once."
+        )
+        explained.__notes__ = getattr(error, "__notes__", [])
+        raise explained from error
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -21,9 +21,12 @@ Widths = Annotated[
 Group = TypeVar("Group")
 
 
-def option(default: Any, help: str) -> Any:
-    """A settings field with its help text."""
-    return dataclasses.field(default=default, metadata={"help": help})
+def option(default: Any, help: str, follows: str = "") -> Any:
+    """A settings field with its help text.
+
+    Where the job decides the value, `follows` says from what, and help shows that for `default`.
+    """
+    return dataclasses.field(default=default, metadata={"help": help, "follows": follows})
 
 
 def parse(group: type[Group], given: Mapping[str, Any]) -> Group:
