@@ -11,8 +11,10 @@ MUJOCO = [
     for name in (
         *("InvertedPendulum", "InvertedDoublePendulum", "Swimmer", "HalfCheetah"),
         *("Hopper", "Walker2d", "Ant", "Humanoid"),
+        *("Reacher", "Pusher", "HumanoidStandup"),
     )
 ]
+MUJOCO += [name.replace("v5", "v4") for name in MUJOCO if "Pusher" not in name]
 CLASSIC = ["CartPole-v1", "Pendulum-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Acrobot-v1"]
 TABLES = ["FrozenLake-v1", "FrozenLake8x8-v1", "CliffWalking-v1", "Taxi-v4"]
 
@@ -34,6 +36,21 @@ def wander(simulator, steps, seed=0):
             simulator.reset(rng.integers(1000))
 
 
+@pytest.mark.filterwarnings("ignore:.*out of date")
+@pytest.mark.parametrize(
+    ("name", "velocities"),
+    [
+        ("CartPole-v1", (1, 3)),
+        ("Acrobot-v1", (2, 3)),
+        ("InvertedPendulum-v4", (2, 3)),
+        ("Ant-v5", tuple(range(15, 29))),
+    ],
+)
+def test_velocities_are_marked(name, velocities):
+    assert open_simulator(Task(name)).state_space.velocities == velocities
+
+
+@pytest.mark.filterwarnings("ignore:.*out of date")
 @pytest.mark.parametrize("name", CLASSIC + MUJOCO)
 def test_a_state_that_is_set_decides_the_next_step(name):
     first, second = open_simulator(Task(name)), open_simulator(Task(name))

@@ -117,7 +117,7 @@ def test_a_forged_model_is_read_or_refused(pole_copy):
 @pytest.mark.parametrize(
     ("where", "value", "message"),
     [
-        (("format",), 2, "Upgrade Surefoot"),
+        (("format",), 3, "Upgrade Surefoot"),
         (("checkpoints", 0, "file", "path"), "../../secret.safetensors", "path"),
         (("checkpoints", 0, "file", "path"), "/log/secret.safetensors", "path"),
         (("checkpoints", 0, "file", "size"), 10**15, "size"),

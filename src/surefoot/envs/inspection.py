@@ -22,6 +22,7 @@ TRANSPARENT = {
     "RecordEpisodeStatistics",
     "Monitor",
     "ChooseStarts",
+    "_Cut",
 }
 
 

@@ -4,8 +4,9 @@
 """
 
 import math
+import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,7 @@ class Known:
 
 def _classic(
     port: Port,
+    velocities: tuple[int, ...],
     high: tuple[float, ...],
     low: tuple[float, ...] | None = None,
     ended: Callable[[Array], Array] | None = None,
@@ -57,6 +59,7 @@ def _classic(
         high=high,
         observe=port.observe,
         valid=ended and (lambda states: ~ended(states)),
+        velocities=velocities,
     )
     return Known(failure, space, port)
 
@@ -69,11 +72,23 @@ def _write_physics(env: Any, state: Array) -> Array:
     return env._get_obs()
 
 
-_SNAPSHOTS = StateSpace(get=lambda env: env.state_vector(), set=_write_physics)
+def _physics(
+    failure: FailureRule | None = None,
+    high: tuple[float, ...] | None = None,
+    observe: Callable[[Array], Array] | None = None,
+) -> Callable[[Any], Known]:
+    def know(env: Any) -> Known:
+        space = StateSpace(
+            get=lambda env: env.state_vector(),
+            set=_write_physics,
+            low=high and np.negative(high),
+            high=high,
+            observe=observe,
+            velocities=range(env.model.nq, env.model.nq + env.model.nv),
+        )
+        return Known(failure, space)
 
-
-def _physics_box(high: tuple[float, ...], observe: Callable[[Array], Array]) -> StateSpace:
-    return replace(_SNAPSHOTS, low=np.negative(high), high=high, observe=observe)
+    return know
 
 
 def _table(env: Any, playable: Array) -> StateSpace:
@@ -116,28 +131,33 @@ def _taxi(env: Any) -> Known:
 
 _KNOWN: dict[str, Known | Callable[[Any], Known]] = {
     "classic_control.cartpole": _classic(
-        ports.CARTPOLE, (2.38, 1.5, 0.15, 1.0), ended=ports.cartpole_fallen, failure=terminated
+        ports.CARTPOLE,
+        (1, 3),
+        (2.38, 1.5, 0.15, 1.0),
+        ended=ports.cartpole_fallen,
+        failure=terminated,
     ),
-    "classic_control.pendulum": _classic(ports.PENDULUM, (math.pi, 8.0)),
-    "classic_control.mountain_car": _classic(ports.MOUNTAIN_CAR, (0.49, 0.07), (-1.2, -0.07)),
+    "classic_control.pendulum": _classic(ports.PENDULUM, (1,), (math.pi, 8.0)),
+    "classic_control.mountain_car": _classic(ports.MOUNTAIN_CAR, (1,), (0.49, 0.07), (-1.2, -0.07)),
     "classic_control.continuous_mountain_car": _classic(
-        ports.CONTINUOUS_CAR, (0.44, 0.07), (-1.2, -0.07)
+        ports.CONTINUOUS_CAR, (1,), (0.44, 0.07), (-1.2, -0.07)
     ),
     "classic_control.acrobot": _classic(
-        ports.ACROBOT, (math.pi, math.pi, 4.0, 8.0), ended=ports.acrobot_raised
+        ports.ACROBOT, (2, 3), (math.pi, math.pi, 4.0, 8.0), ended=ports.acrobot_raised
     ),
-    "mujoco.inverted_pendulum_v5": Known(
-        terminated, _physics_box((0.9, 0.15, 1.0, 1.0), lambda states: states)
+    "mujoco.inverted_pendulum": _physics(terminated, (0.9, 0.15, 1.0, 1.0), lambda states: states),
+    "mujoco.swimmer": _physics(
+        None, (0, 0, 1.0, 1.2, 1.2, 0.5, 0.5, 1.0, 1.0, 1.0), lambda states: states[:, 2:]
     ),
-    "mujoco.swimmer_v5": Known(
-        None, _physics_box((0, 0, 1.0, 1.2, 1.2, 0.5, 0.5, 1.0, 1.0, 1.0), lambda s: s[:, 2:])
-    ),
-    "mujoco.half_cheetah_v5": Known(None, _SNAPSHOTS),
-    "mujoco.inverted_double_pendulum_v5": Known(terminated, _SNAPSHOTS),
-    "mujoco.hopper_v5": Known(terminated, _SNAPSHOTS),
-    "mujoco.walker2d_v5": Known(terminated, _SNAPSHOTS),
-    "mujoco.ant_v5": Known(terminated, _SNAPSHOTS),
-    "mujoco.humanoid_v5": Known(terminated, _SNAPSHOTS),
+    "mujoco.half_cheetah": _physics(),
+    "mujoco.reacher": _physics(),  # the targets of these two are joints, and so part of the state
+    "mujoco.pusher": _physics(),
+    "mujoco.humanoidstandup": _physics(),
+    "mujoco.inverted_double_pendulum": _physics(terminated),
+    "mujoco.hopper": _physics(terminated),
+    "mujoco.walker2d": _physics(terminated),
+    "mujoco.ant": _physics(terminated),
+    "mujoco.humanoid": _physics(terminated),
     "toy_text.frozen_lake": _frozen_lake,
     "toy_text.cliffwalking": _cliff_walking,
     "toy_text.taxi": _taxi,
@@ -150,5 +170,5 @@ _KNOWN: dict[str, Known | Callable[[Any], Known]] = {
 def look_up(base: Any) -> Known | None:
     """What is known about an unwrapped environment. A subclass may differ, so it is unknown."""
     package, _, module = type(base).__module__.partition("gymnasium.envs.")
-    entry = None if package else _KNOWN.get(module)
+    entry = None if package else _KNOWN.get(re.sub(r"_v[45]$", "", module))
     return entry(base) if callable(entry) else entry

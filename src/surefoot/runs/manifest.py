@@ -15,7 +15,7 @@ from surefoot.core.options import Natural
 from surefoot.core.spaces import MAX_SIZE, Part, Spaces
 from surefoot.core.task_record import TaskRecord
 
-FORMAT = 1
+FORMAT = 2
 NAME = "manifest.json"
 MAX_BYTES = 64 << 20
 MAX_FILE_BYTES = 4 << 30
@@ -96,15 +96,16 @@ def read_manifest(folder: Path, name: str = NAME) -> Manifest:
     try:
         text = path.read_text("utf-8-sig")
         version = msgspec.json.decode(text, type=_Version).format
-        if version == FORMAT:
+        if 1 <= version <= FORMAT:
             manifest = msgspec.json.decode(text, type=Manifest)
             _check_seal(json.loads(text))
             _check_limits(manifest)
+            manifest.format = FORMAT
             return manifest
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise BadFile(f"{path} is damaged: {error}. Restore it from a copy.") from error
     raise BadFile(
-        f"{folder} has format {version}, and this Surefoot reads format {FORMAT}. Upgrade Surefoot."
+        f"{folder} has format {version}, and this Surefoot reads up to {FORMAT}. Upgrade Surefoot."
     )
 
 

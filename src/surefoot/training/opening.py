@@ -12,6 +12,7 @@ from surefoot.envs.quick_check import Checked
 from surefoot.envs.simulator import Simulator
 from surefoot.runs.manifest import NAME, Manifest, read_manifest
 from surefoot.runs.writer import RunWriter, check_free
+from surefoot.training.presets import as_trained
 
 _MAY_CHANGE = ("steps", "eval_episodes", "tensorboard")
 
@@ -34,11 +35,12 @@ def stored_settings(out: Path, given: Mapping[str, Any]) -> dict[str, Any]:
         raise SurefootError(
             f"{out} holds no learner to go on with: only runs that `train` made can be resumed."
         )
+    trained = as_trained(manifest.settings)
     try:
-        stored = parse(Settings, manifest.settings | {"steps": manifest.settings.get("steps", 0)})
+        stored = parse(Settings, {"steps": 0} | trained)
     except SurefootError as error:
         raise BadFile(f"The settings stored in {out} are damaged: {error}") from error
-    asked = parse(Settings, manifest.settings | dict(given))
+    asked = parse(Settings, trained | dict(given))
     differences = [
         f"{name} is {getattr(stored, name)!r} there, not {getattr(asked, name)!r}"
         for name in given
