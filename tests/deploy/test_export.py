@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
@@ -22,6 +23,12 @@ FORCES = Part(shape=(2, 1), low=(-1.0, 10.0), high=(3.0, 20.0), dtype="float64")
 
 
 def answers(model, feed):
+    graph = onnx.load_from_string(model) if isinstance(model, bytes) else onnx.load(model)
+    assert (graph.ir_version, [(o.domain, o.version) for o in graph.opset_import]) == (
+        8,
+        [("", 18)],
+    )
+    assert not {"If", "Loop", "Scan"} & {node.op_type for node in graph.graph.node}
     session = onnxruntime.InferenceSession(model)
     return dict(zip([o.name for o in session.get_outputs()], session.run(None, feed), strict=True))
 

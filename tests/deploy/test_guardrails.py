@@ -26,7 +26,7 @@ def test_a_threshold_escalates_and_changes_no_action(guarded_run, states):
     plain = surefoot.load(guarded_run).decide(states[:500])
     policy = surefoot.load(guarded_run, threshold=0.3, log_size=5)
     decision = policy.decide(states[:500])
-    assert not plain.escalated.any()
+    assert np.array_equal(plain.escalated, plain.risk == 1)
     assert np.array_equal(decision.escalated, plain.risk >= 0.3)
     assert np.array_equal(decision.action, plain.action)
     assert policy.escalations == decision.escalated.sum() > 5
@@ -51,8 +51,9 @@ def test_a_vetoed_action_is_taken_only_with_escalation(guarded_run, states):
     obs = states[:300]
     decision, wanted = policy.decide(obs), obs[:, 0] > 0
     members = np.array([surefoot.load(guarded_run, i).predict(obs)[0] for i in range(20)])
-    assert np.array_equal(decision.escalated, (members != wanted).all(0))
-    assert np.array_equal(decision.action != wanted, decision.escalated)
+    vetoed = (members != wanted).all(0)
+    assert np.array_equal(decision.escalated, vetoed | (decision.risk == 1))
+    assert np.array_equal(decision.action != wanted, vetoed)
     assert np.array_equal(members[decision.member, np.arange(300)], decision.action)
 
 
@@ -107,4 +108,4 @@ def test_mistakes_are_named(guarded_run, options, message):
 
 def test_a_bad_reading_gives_no_action(guarded_run):
     with pytest.raises(SurefootError, match="nan at coordinate 2"):
-        surefoot.load(guarded_run).decide([0, 0, np.nan, 0])
+        surefoot.load(guarded_run).predict([0, 0, np.nan, 0])

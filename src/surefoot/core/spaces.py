@@ -43,7 +43,7 @@ class Part:
         """How many numbers the part takes when flattened."""
         return self.categories or math.prod(self.shape)
 
-    def flatten(self, obs: Any, dtype: type = np.float32) -> tuple[Array, bool]:
+    def flatten(self, obs: Any, dtype: type, strict: bool) -> tuple[Array, bool]:
         """This part of one observation or a batch, as (rows, size), and whether it was a batch."""
         try:
             for key in self.path:
@@ -63,15 +63,17 @@ class Part:
         rows = values.reshape(-1, math.prod(self.shape))
         if self.centre:
             rows = (rows - self.centre).astype(dtype)
-        return (self._one_hot(rows) if self.categories else rows), batched
+        return (self._one_hot(rows, strict) if self.categories else rows), batched
 
     @property
     def _name(self) -> str:
         return "The observation" + "".join(f"[{key!r}]" for key in self.path)
 
-    def _one_hot(self, rows: Array) -> Array:
+    def _one_hot(self, rows: Array, strict: bool) -> Array:
         hot = rows == np.arange(self.start, self.start + self.categories)
         if np.count_nonzero(hot) != len(rows):
+            if not strict:
+                return np.where(hot.any(1, keepdims=True), hot, np.nan).astype(np.float32)
             raise SurefootError(
                 f"{self._name} is {rows[~hot.any(1)][0, 0]:g}, but must be a whole number from "
                 f"{self.start} to {self.start + self.categories - 1}."
@@ -145,13 +147,19 @@ class Spaces:
         action = replace(self.action, anchored=run.action.anchored)
         return Spaces(tuple(replace(own[k], centre=p.centre) for k, p in theirs.items()), action)
 
-    def flatten(self, obs: Any, dtype: type = np.float32) -> tuple[Array, bool]:
-        """One observation or a batch as (rows, obs_size), and whether it was a batch."""
+    def flatten(
+        self, obs: Any, dtype: type = np.float32, strict: bool = True
+    ) -> tuple[Array, bool]:
+        """One observation or a batch as (rows, obs_size), and whether it was a batch.
+
+        Unless `strict`, a value that its Discrete does not have becomes NaN.
+        """
         if type(obs) is list and self.lists_singles(obs):
-            return np.concatenate([self.flatten(single, dtype)[0] for single in obs]), True
+            return np.concatenate([self.flatten(single, dtype, strict)[0] for single in obs]), True
         if len(self.observation) == 1:
-            return self.observation[0].flatten(obs, dtype)
-        blocks, batched = zip(*(p.flatten(obs, dtype) for p in self.observation), strict=True)
+            return self.observation[0].flatten(obs, dtype, strict)
+        each = (part.flatten(obs, dtype, strict) for part in self.observation)
+        blocks, batched = zip(*each, strict=True)
         if len({len(block) for block in blocks}) > 1:
             raise SurefootError(
                 "The observation's parts hold different numbers of rows. "
@@ -163,7 +171,8 @@ class Spaces:
         """Whether `obs` is a list of whole Dict or Tuple observations, not a batch of each part."""
         listed = isinstance(obs, list) and obs and isinstance(obs[0], tuple | dict)
         try:
-            return bool(listed and self.observation[0].path) and not self.flatten(obs[0])[1]
+            nested = bool(listed and self.observation[0].path)
+            return nested and not self.flatten(obs[0], strict=False)[1]
         except SurefootError:
             return False
 

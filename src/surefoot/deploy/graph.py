@@ -1,17 +1,23 @@
 """The delivered policy as an ONNX graph, traced from the code that `decide` runs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import ndonnx as ndx
 import numpy as np
+import onnx
+from onnx import TensorProto, version_converter
 from spox.opset.ai.onnx import v21 as onnx_ops
 
 from surefoot.core.arrays import Array
 from surefoot.core.networks import MLP
 from surefoot.core.spaces import Part
+from surefoot.deploy.guardrails import readable
 from surefoot.deploy.policy import Policy
+
+OPSET, IR_VERSION = 18, 8  # onnxruntime reads these from 1.14 on
 
 
 def policy_graph(policy: Policy) -> Any:
@@ -22,7 +28,7 @@ def policy_graph(policy: Policy) -> Any:
     ensemble, guard = jax.tree.map(
         _constant, (policy.ensemble, policy.guard), is_leaf=lambda node: isinstance(node, MLP)
     )
-    choice = ensemble(obs)
+    choice = ensemble(readable(obs))
     action = policy.spaces.to_env(choice.action)
     checkpoints = ndx.asarray(np.array([*ensemble.checkpoints, -1], np.int64))
     outputs = {
@@ -31,15 +37,55 @@ def policy_graph(policy: Policy) -> Any:
     }
     if guard is not None:
         outputs["risk"] = guard(obs, choice.action)
-    model = ndx.build(inputs, outputs)
+    model = _portable(ndx.build(inputs, outputs))
     if guard is not None:
         model.metadata_props.add(key="horizon", value=str(guard.horizon))
     return model
 
 
+def _portable(model: Any) -> Any:
+    """The model with no control flow and no unused node, in an older opset."""
+    needed, kept = {value.name for value in model.graph.output}, []
+    for node in reversed(list(_without_branches(model.graph))):
+        if needed.intersection(node.output):
+            needed.update(node.input)
+            kept.append(node)
+    graph = onnx.helper.make_graph(kept[::-1], "policy", model.graph.input, model.graph.output)
+    model.graph.CopyFrom(graph)
+    model = version_converter.convert_version(model, OPSET)
+    model.ir_version = IR_VERSION
+    onnx.checker.check_model(model)
+    return model
+
+
+def _without_branches(graph: Any) -> Iterator[Any]:
+    """ndonnx branches only to treat empty arrays apart, so the other branch always serves."""
+    for node in graph.node:
+        if node.op_type != "If":
+            yield node
+            continue
+        branch = onnx.helper.get_node_attr_value(node, "else_branch")
+        for inner in _without_branches(branch):
+            of_flags = branch.output[0].type.tensor_type.elem_type == TensorProto.BOOL
+            yield from _as_numbers(inner) if of_flags and "Reduce" in inner.op_type else [inner]
+        for inner, outer in zip(branch.output, node.output, strict=True):
+            yield onnx.helper.make_node("Identity", [inner.name], [outer])
+
+
+def _as_numbers(node: Any) -> list[Any]:
+    """`any` or `all` by way of floats, as booleans can be reduced only from opset 20 on."""
+    flags, result = node.input[0], node.output[0]
+    node.input[0], node.output[0] = f"{result}_from", f"{result}_to"
+    return [
+        onnx.helper.make_node("Cast", [flags], node.input[:1], to=TensorProto.FLOAT),
+        node,
+        onnx.helper.make_node("Cast", node.output, [result], to=TensorProto.BOOL),
+    ]
+
+
 @dataclass(frozen=True)
 class _Weight:
-    """A layer's matrix. ndonnx's own `@` adds a branch for empty arrays, which hides shapes."""
+    """A layer's matrix. ndonnx's own `@` is slow to trace, and its branch hides shapes."""
 
     matrix: Array
 
@@ -59,12 +105,16 @@ def _name(part: Part) -> str:
 
 
 def _argument(part: Part) -> Array:
-    dtype = ndx.int64 if part.categories else ndx.float32
+    dtype = ndx.int64 if part.categories else ndx.float64 if part.centre else ndx.float32
     return ndx.argument(shape=("batch", *part.shape), dtype=dtype)
 
 
 def _flatten(part: Part, values: Array) -> Array:
-    if not part.categories:
-        return values if len(part.shape) == 1 else ndx.reshape(values, (-1, part.size))
-    hot = values[:, None] == ndx.arange(part.start, part.start + part.categories)
-    return ndx.astype(hot, ndx.float32)
+    if part.categories:
+        index = values[:, None] - part.start
+        hot = ndx.astype(index == ndx.arange(part.categories), ndx.float32)
+        return ndx.where((index >= 0) & (index < part.categories), hot, ndx.nan)
+    rows = values if len(part.shape) == 1 else ndx.reshape(values, (-1, part.size))
+    return (
+        ndx.astype(rows - ndx.asarray(np.array(part.centre)), ndx.float32) if part.centre else rows
+    )

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from surefoot.core.arrays import Array
+from surefoot.core.arrays import Array, namespace
 from surefoot.core.errors import SurefootError
 from surefoot.core.guard_settings import AlarmSettings
 from surefoot.core.records import Choice
@@ -60,7 +60,14 @@ def threshold_of(alarm: AlarmSettings, guard: Guard | None, why_not: str | None)
             "`threshold`, or calibrate for longer: surefoot ensemble RUN --calibration-steps N, "
             f"where an episode takes up to {guard.length:,} steps."
         )
-    return threshold
+    # Many peaks may tie with the threshold, and another runtime or batch size rounds them lower.
+    return max(threshold - 1e-3 * threshold * (1 - threshold) - 2e-6, 0.0)
+
+
+def readable(obs: Array) -> Array:
+    """Observations with zeros for NaN and infinity, so that the action is at least a valid one."""
+    xp = namespace(obs)
+    return xp.where(abs(obs) < xp.inf, obs, 0.0)
 
 
 def split_batch(observation: Any, spaces: Spaces, count: int) -> list[Any]:

@@ -18,6 +18,7 @@ from surefoot.deploy.guardrails import (
     HandOver,
     checked_action,
     constrained_choice,
+    readable,
     split_batch,
     threshold_of,
 )
@@ -36,7 +37,7 @@ class Decision(NamedTuple):
 
     action: Array
     member: Array  # the index of the checkpoint that acted; -1 for a blend or the fallback
-    risk: Array  # the probability of failing soon, or None where none can be stated
+    risk: Array  # the probability of failing soon; 1 outside the data; None with no risk model
     escalated: Array
 
 
@@ -68,8 +69,8 @@ class Policy:
                 raise SurefootError(f"`{name}` must be a function, not {type(function).__name__}.")
         if fallback is not None and constraint is None and self.threshold is None:
             raise SurefootError(
-                "Nothing would ever call the fallback. Give a `threshold`, a `miss_rate` or a "
-                "`constraint` with it."
+                "Nothing would ever call the fallback before a foreseen failure. Give a "
+                "`threshold`, a `miss_rate` or a `constraint` with it."
             )
         self._fallback, self._constraint = fallback, constraint
         self.handovers: deque[HandOver] = deque(maxlen=alarm.log_size)
@@ -85,13 +86,14 @@ class Policy:
     ) -> tuple[Array, Any]:
         """SB3's signature: the action for one observation or a batch, and `state` unchanged.
 
-        It obeys the guardrails. Having no way to flag a vetoed action, it refuses to return one.
+        It obeys the guardrails. Having no way to flag an action that is vetoed, or that follows
+        from NaN, it refuses to return one.
         """
         if self.threshold is None and self._constraint is None:
-            obs, batched = self._read(observation)
+            obs, batched = self._read(observation, strict=True)
             actions = self.spaces.to_env(self.ensemble(obs).action)
             return (actions if batched else actions[0]), state
-        decision, vetoed = self._decide(observation)
+        decision, vetoed = self._decide(observation, strict=self._fallback is None)
         if self._fallback is None and vetoed is not None and vetoed.any():
             raise SurefootError(
                 "The constraint vetoed every proposed action. Give `load` a `fallback`, or call "
@@ -101,10 +103,13 @@ class Policy:
 
     def decide(self, observation: Any) -> Decision:
         """The action, who chose it, the risk of the policy's own choice, and any escalation."""
-        return self._decide(observation)[0]
+        return self._decide(observation, strict=self._fallback is None and not self.guard)[0]
 
-    def _decide(self, observation: Any) -> tuple[Decision, Array]:
-        obs, batched = self._read(observation)
+    def _decide(self, observation: Any, strict: bool) -> tuple[Decision, Array]:
+        given, batched = self._read(observation, strict)
+        obs, escalated = given, np.zeros(len(given), bool)
+        if not math.isfinite(given.sum()):
+            obs, escalated = readable(given), ~np.isfinite(given).all(axis=1)
 
         def singles() -> list[Any]:
             return split_batch(observation, self.spaces, len(obs)) if batched else [observation]
@@ -115,10 +120,10 @@ class Policy:
             choice, vetoed = constrained_choice(
                 self.ensemble, self.spaces, self._constraint, obs, singles()
             )
-        risk: Array = self.guard(obs, choice.action) if self.guard else None
-        escalated = np.zeros(len(obs), bool) if vetoed is None else vetoed
-        if self.threshold is not None:
-            escalated = escalated | (risk >= self.threshold)
+            escalated |= vetoed
+        risk: Array = self.guard(given, choice.action) if self.guard else None
+        if risk is not None:
+            escalated |= risk >= (1.0 if self.threshold is None else self.threshold)
         actions, members = self.spaces.to_env(choice.action), self._checkpoints[choice.member]
         decision = Decision(actions, members, risk, escalated)
         first, self._steps = self._steps, self._steps + len(obs)
@@ -148,9 +153,9 @@ class Policy:
                 )
             )
 
-    def _read(self, observation: Any) -> tuple[Array, bool]:
-        obs, batched = self.spaces.flatten(observation)
-        if not math.isfinite(obs.sum()) and not np.isfinite(obs).all():
+    def _read(self, observation: Any, strict: bool) -> tuple[Array, bool]:
+        obs, batched = self.spaces.flatten(observation, strict=strict)
+        if strict and not math.isfinite(obs.sum()) and not np.isfinite(obs).all():
             row, column = np.argwhere(~np.isfinite(obs))[0]
             raise SurefootError(
                 f"The observation holds {obs[row, column]} at coordinate {column}"
@@ -178,7 +183,8 @@ def load(
         run: The run's folder.
         policy: `"delivered"`, `"ensemble"`, `"last"`, or a checkpoint's index. Only the
             delivered policy states a risk.
-        threshold: Escalate decisions whose risk is at least this.
+        threshold: Escalate decisions whose risk is at least this. Those outside the data, whose
+            risk is 1, are escalated in any case.
         miss_rate: Choose the threshold so that at most this share of failures goes unannounced.
         notice: How many steps ahead an announcement must come, for `miss_rate`. By default 1.
         fallback: `(obs) -> action` acts in escalated decisions.

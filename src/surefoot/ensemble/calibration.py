@@ -26,6 +26,7 @@ from surefoot.ensemble.guard_episodes import (
 )
 from surefoot.ensemble.guard_fit import act_in_chunks, fit_forecast, sample_log
 from surefoot.ensemble.probabilities import platt_scaling, reliability
+from surefoot.ensemble.support import fit_support
 from surefoot.envs.simulator import Simulator
 from surefoot.evaluation.rollouts import can_start_wide, draw_starts
 from surefoot.runs.trees import to_tensors
@@ -35,6 +36,7 @@ _FEWEST_HORIZONS = 5  # of steps; with fewer, nothing could be called calibrated
 _FOCUSED_HORIZONS = 25
 _MOST_BY_DEFAULT = 2000
 _CANDIDATES = 2048
+_MOST_KEPT_NUMBERS = 4_000_000  # of the observations that join the support
 
 Draw = Callable[[int], Starts]
 
@@ -93,10 +95,19 @@ def _calibrated(
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(forecast)):
         return "The risk model diverged. Build the ensemble with another `seed`."
 
+    seen: list[Array] = []
+    room = _MOST_KEPT_NUMBERS
+
+    def score(obs: Array, actions: Array) -> Array:
+        nonlocal room
+        if (room := room - obs.size) > 0:
+            seen.append(obs)
+        return forecast(obs, actions)
+
     def spend(budget: int, draw: Draw, length: int) -> list[Trace]:
         traces: list[Trace] = []
         while count := budget // length:  # episodes that end early pay for further ones
-            traces += trace_episodes(simulator, policy, forecast, draw(count), length)
+            traces += trace_episodes(simulator, policy, score, draw(count), length)
             spent = _steps_of(traces[-count:])
             writer.count("calibration", spent, resets=count)
             budget -= spent
@@ -117,7 +128,7 @@ def _calibrated(
     logits, labels = map(np.concatenate, zip(*judged, strict=True))
     slope, offset = platt_scaling(logits, labels, weight)
     peaks = peaks_before_failure(fair, horizon)
-    guard = Guard(forecast, peaks, slope, offset, horizon, length, wide)
+    guard = Guard(forecast, peaks, slope, offset, horizon, length, wide, fit_support(run, seen))
     writer.manifest.guard = writer.store("policy/guard", to_tensors(guard))
     logit, fails = one_decision_each(judged, rng)
     failures = sum(bool(trace.failed.any()) for trace in focused + fair)

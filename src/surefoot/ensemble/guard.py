@@ -1,5 +1,8 @@
 """The stored model of the delivered policy's probability of failure."""
 
+from contextlib import suppress
+from dataclasses import replace
+
 import numpy as np
 
 from surefoot.core.arrays import Array, clip, namespace, sigmoid
@@ -7,6 +10,7 @@ from surefoot.core.errors import BadFile
 from surefoot.core.model import Model, static
 from surefoot.core.networks import MLP, Normaliser
 from surefoot.ensemble.critic import action_features
+from surefoot.ensemble.support import Support, fit_support, guess_support
 from surefoot.runs.files import read_tensors
 from surefoot.runs.run import Run
 from surefoot.runs.trees import from_tensors
@@ -36,10 +40,12 @@ class Guard(Model):
     horizon: int = static()
     length: int = static()  # where the episodes behind `peaks` were cut
     wide: bool = static()  # whether they began at wide starts
+    support: Support = None  # type: ignore[assignment]  # format 1 has none, until it is read
 
     def __call__(self, obs: Array, actions: Array) -> Array:
-        """The probability of failing within `horizon` steps, for each row."""
-        return self.probability(self.forecast(obs, actions))
+        """The probability of failing within `horizon` steps, for each row; 1 if it is unknown."""
+        known = self.probability(self.forecast(obs, actions))
+        return namespace(obs).where(self.support(obs), known, 1.0)
 
     def probability(self, logit: Array) -> Array:
         """A forecast's logit as a calibrated probability."""
@@ -51,9 +57,11 @@ def read_guard(run: Run) -> Guard | None:
     file, spaces = run.manifest.guard, run.manifest.spaces
     if file is None:
         return None
-    classes = (Guard, Forecast, MLP, Normaliser)
+    classes = (Guard, Forecast, Support, MLP, Normaliser)
     guard = from_tensors(read_tensors(run.path, file), classes, run.path / file.path)
     try:
+        if guard.support is None:
+            guard = replace(guard, support=_recovered_support(run, guard))
         obs, actions = (
             np.zeros((2, n), np.float32) for n in (spaces.obs_size, spaces.action_width)
         )
@@ -66,6 +74,13 @@ def read_guard(run: Run) -> Guard | None:
             "Restore the run from a copy."
         ) from error
     return guard
+
+
+def _recovered_support(run: Run, guard: Guard) -> Support:
+    with suppress(BadFile):  # a policy loads without its log
+        if run.rows:
+            return fit_support(run)
+    return guess_support(guard.forecast.normaliser, run.manifest.spaces)
 
 
 def why_no_risk(run: Run) -> str:
