@@ -37,6 +37,7 @@ def run(arguments: Arguments) -> dict[str, Any]:
 
 
 def show(summary: dict[str, Any], console: Console) -> None:
+    show_summary(summary, console)
     if summary["members"]:
         console.print(
             f"Members: checkpoints {', '.join(map(str, summary['members']))} "
@@ -47,4 +48,3 @@ def show(summary: dict[str, Any], console: Console) -> None:
             f"Subsets: {summary['subsets_ranked']:,} ranked by diversity, "
             f"{summary['subsets_validated']:,} validated."
         )
-    show_summary(summary, console)

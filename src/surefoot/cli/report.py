@@ -16,7 +16,7 @@ class Arguments(flags(ReportSettings), TaskFlags, Common):  # type: ignore[misc]
     paths: tyro.conf.Positional[list[str]]
     """The folders of runs or sweeps."""
     out: str = "report.html"
-    """The page's file."""
+    """The page's file. Only an earlier page is replaced."""
     env: Unset[str] = None
     """module:factory, for fresh episodes when the runs did not come from a registered id."""
 

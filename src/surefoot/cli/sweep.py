@@ -83,6 +83,8 @@ def show(result: dict[str, Any], console: Console) -> None:
         console.print(table)
     for failure in result["failed"][:_FAILURES_SHOWN]:
         console.print(f"Failed: {failure['name']}: {failure['error']}", soft_wrap=True)
+    for note in result["notes"]:
+        console.print(f"Note: {note}", soft_wrap=True)
     if left := len(result["failed"]) + result["missing"]:
-        console.print(f"{left:,} trials have no result. Running the sweep again does those alone.")
+        console.print(f"{left:,} trials have no result. Running the sweep does what is missing.")
     console.print(f"The results are in {result['out']}", soft_wrap=True)

@@ -21,9 +21,12 @@ def episodes_table(title: str, heading: str, rows: Mapping[str, Mapping[str, Any
 
 def show_summary(summary: Mapping[str, Any], console: Console) -> None:
     """A run's verdict, its fresh episodes and its ledger."""
-    if "delivered" in summary:
-        what = "the ensemble" if summary["delivered"] == "ensemble" else "the last checkpoint"
-        console.print(f"Delivered: {what}. {summary['reason']}\n")
+    from surefoot.report.verdict import headline, verdict
+    from surefoot.runs.run import APART, Run
+
+    run = Run(summary["run"])
+    console.print(headline(run), style="bold", soft_wrap=True)
+    console.print(" ".join(verdict(run)), end="\n\n")
     match summary["risk"]:
         case {"refused": reason}:
             console.print(f"No risk is stated. {reason}\n")
@@ -37,8 +40,6 @@ def show_summary(summary: Mapping[str, Any], console: Console) -> None:
         title = f"{closing['last']['episodes']} fresh episodes in {where}"
         rows = {"Delivered": closing["delivered"], "Last checkpoint": closing["last"]}
         console.print(episodes_table(title, "Policy", rows))
-    from surefoot.runs.run import APART
-
     ledger = Table("Environment steps", "", box=box.SIMPLE)
     ledger.columns[1].justify = "right"
     for purpose, steps in summary["ledger"].items():

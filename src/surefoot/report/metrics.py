@@ -7,9 +7,19 @@ from surefoot.core.errors import import_extra
 from surefoot.runs.files import write_atomically
 from surefoot.runs.run import Run
 
+_COLUMNS = {
+    "step",
+    "episodes",
+    "episode_return",
+    "episode_length",
+    "failure_rate",
+    "chosen_share",
+    "loss",
+}
+
 
 def write_csv(run: Run) -> None:
-    """Write `metrics.csv` in the run: one row for each checkpoint."""
+    """Write `metrics.csv` in the run: one row for each checkpoint. A user's own is left alone."""
     checkpoints = run.manifest.checkpoints
     names = list(dict.fromkeys(name for entry in checkpoints for name in entry.metrics))
     text = io.StringIO()
@@ -17,7 +27,13 @@ def write_csv(run: Run) -> None:
     # A spreadsheet would run a name that begins like a formula.
     writer.writerow(["step", *(name if name[:1].isalnum() else f"'{name}" for name in names)])
     writer.writerows([entry.step, *map(entry.metrics.get, names)] for entry in checkpoints)
-    write_atomically(run.path / "metrics.csv", text.getvalue().encode())
+    path, data = run.path / "metrics.csv", text.getvalue().encode()
+    if not path.exists() or _header(path.read_bytes()) <= _header(data) | _COLUMNS:
+        write_atomically(path, data)
+
+
+def _header(data: bytes) -> set[str]:
+    return set(data.decode(errors="replace").partition("\r\n")[0].split(",")) - {""}
 
 
 def write_events(run: Run) -> None:

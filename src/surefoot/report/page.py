@@ -8,6 +8,7 @@ from pathlib import Path
 import jinja2
 
 from surefoot.report import charts, colours, grids, wording
+from surefoot.report.privacy import shareable
 from surefoot.report.schema import Failed, Figure, Table
 from surefoot.runs.files import write_atomically
 
@@ -28,6 +29,15 @@ class Section:
     details: list[Table] = field(default_factory=list)  # folded away
 
 
+def is_replaceable(out: Path) -> bool:
+    """Whether `out` is free, empty or one of our pages."""
+    if not out.is_file():
+        return not out.exists()
+    with out.open("rb") as file:
+        head = file.read(1 << 16)
+    return not head or " · Surefoot</title>\n<style>".encode() in head.replace(b"\r", b"")
+
+
 def write_page(sections: Sequence[Section], out: Path) -> None:
     """Replace `out` with the page."""
     # A path may hold bytes that are no text.
@@ -39,6 +49,7 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("surefoot.report"),
         autoescape=True,
+        finalize=lambda text: shareable(text) if type(text) is str else text,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

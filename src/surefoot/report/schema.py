@@ -72,6 +72,7 @@ class Results(Struct, kw_only=True):
     tables: list[Table] = []
     figures: Annotated[list[Figure], Meta(max_length=1000)] = []
     failed: list[Failed] = []
+    notes: list[str] = []
 
 
 def read_results(folder: Path) -> Results:

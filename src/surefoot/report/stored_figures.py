@@ -15,9 +15,9 @@ from surefoot.core.errors import SurefootError
 from surefoot.core.records import Origin, Transitions, join
 from surefoot.ensemble.delivery import stored_policy
 from surefoot.ensemble.diversity import diversity_matrix
+from surefoot.report.evidence import evaluation_names, evaluations
 from surefoot.report.maps import Axes, Plane
 from surefoot.report.schema import Figure, Series
-from surefoot.report.verdict import evaluation_names, evaluations
 from surefoot.runs.run import Run
 
 _SEGMENTS = 4  # of the log, so that a long run's report costs no more than a short one's

@@ -1,96 +1,151 @@
 """What a run delivered, how it compares, how sure that is, and where the steps went."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from surefoot.core.settings import EvaluateSettings
+from surefoot.report.evidence import (
+    Measured,
+    acting,
+    evaluation_names,
+    evaluations,
+    failures,
+    measured,
+)
 from surefoot.report.page import Section
 from surefoot.report.schema import Cell, Table
 from surefoot.report.wording import estimate, number
 from surefoot.runs.run import APART, Run
 
 _MEASURES = ["Mean return (95%)", "Failures (95%)"]
+_MEANINGS = {
+    "better": "it is clearly better",
+    "worse": "it is clearly worse",
+    "undecided": "these episodes cannot tell the two apart",
+}
 
 
-def run_section(run: Run) -> Section:
+def run_section(run: Run, name: str = "") -> Section:
     """A run's section, without figures. It reads the manifest alone."""
     summary, manifest = run.summary, run.manifest
-    facts = [str(summary["algo"] or "").upper(), f"trained by {manifest.source}", str(run.path)]
+    facts = [str(summary["algo"] or "").upper(), f"trained by {manifest.source}", name]
     settings = manifest.settings | {f"{name} version": v for name, v in manifest.versions.items()}
     tables = [_fresh_episodes(run), _ledger(run)]
     return Section(
         title=summary["env"],
         subtitle=" · ".join(filter(None, facts)),
-        headline=_headline(run),
-        verdict=[*_comparison(summary["evaluation"]), *_choice(summary), _spending(run)],
+        headline=headline(run),
+        verdict=[*verdict(run), _spending(run)],
         notes=summary["notes"],
         tables=[table for table in tables if table.rows],
         details=[Table("Settings", ["Name", "Value"], [[k, str(v)] for k, v in settings.items()])],
     )
 
 
-def overview(runs: Sequence[Run]) -> Section:
+def overview(runs: Mapping[str, Run]) -> Section:
     """Several runs side by side."""
     rows: list[list[Cell]] = []
-    for run in runs:
-        summary = run.summary
-        closing = summary["evaluation"]
-        measures = _measures(closing["delivered"]) if closing else ["not measured", ""]
-        delivered = summary.get("delivered", "last")
-        rows.append([str(run.path), summary["env"], delivered, run.steps, *measures])
+    for name, run in runs.items():
+        sets = measured(run, "delivered").get("")
+        measures = _measures(_largest(sets)) if sets else ["not measured", ""]
+        rows.append([name, run.manifest.task.name, _delivered(run), run.steps, *measures])
     columns = ["Run", "Environment", "Delivered", "Steps", *_MEASURES]
     return Section(title=f"{len(runs)} runs", tables=[Table("Delivered policies", columns, rows)])
 
 
-def _headline(run: Run) -> str:
-    summary = run.summary
-    if summary["status"] == "training":
+def headline(run: Run) -> str:
+    """The first line about a run. Any failure from the environment's own resets leads it."""
+    if run.manifest.status == "training":
         return f"Unfinished: training has reached step {run.ledger.get('training', run.rows):,}"
-    if summary.get("delivered") == "ensemble":
-        return f"Delivered: an ensemble of {len(summary['members'])} checkpoints"
-    return "Delivered: the last checkpoint"
+    delivered = f"Delivered: {_delivered(run)}"
+    for conditions, sets in sorted(measured(run, "delivered").items()):
+        if failures(sets)[0] and not any(word in conditions for word in ("wide", "noise")):
+            return f"The policy {_failing(conditions, sets)}. {delivered}"
+    return delivered
 
 
-def _choice(summary: Mapping[str, Any]) -> Iterator[str]:
+def verdict(run: Run) -> Iterator[str]:
+    """What the stored episodes say of the delivered policy, and why it was chosen."""
+    ours, closing = measured(run, "delivered"), run.summary["evaluation"]
+    if closing:
+        yield _closing(closing)
+    others = {} if acting(run) == acting(run, "last") else measured(run, "last")
+    for conditions, sets in sorted(ours.items()):
+        best = _largest(sets)
+        if "noise" not in conditions and not (closing and best is closing["delivered"]):
+            yield _unpaired(conditions, best, others.get(conditions))
+    if failed := [_failing(*each) for each in sorted(ours.items()) if failures(each[1])[0]]:
+        yield f"In all, it {'; '.join(failed)}."
+    if copies := [each["episodes"] for each in ours.get("", ()) if each.get("identical")]:
+        yield f"All {max(copies):,} episodes were the same one, so they count as one."
+    if not ours:
+        yield "No fresh episodes have measured it. Run some with: surefoot evaluate RUN"
+    yield _choice(run)
+
+
+def _delivered(run: Run) -> str:
+    if (index := acting(run)) is None:
+        return f"an ensemble of {len(run.summary['members'])} checkpoints"
+    return "the last checkpoint" if index == acting(run, "last") else f"checkpoint {index} alone"
+
+
+def _failing(conditions: str, sets: list[Measured]) -> str:
+    return "failed in {:,} of {:,} fresh episodes".format(*failures(sets)) + conditions
+
+
+def _largest(sets: list[Measured]) -> Measured:
+    return max(sets, key=lambda each: each["episodes"])
+
+
+def _choice(run: Run) -> str:
+    summary = run.summary
+    race = summary.get("race") or {}
     if summary["status"] == "training":
-        yield "Nothing has been chosen yet: training is still running, or it was stopped."
-    elif "reason" not in summary:
-        yield "No ensemble has been built. Build one with: surefoot ensemble RUN"
-    elif (race := summary.get("race")) and race.get("interval"):
-        yield (
-            f"{summary['reason']} Over {race['pairs']:,} pairs of episodes of up to "
-            f"{race['horizon']:,} steps, the ensemble's lead in return was "
-            f"{estimate(race['difference'], race['interval'])}."
-        )
-    else:
-        yield summary["reason"]
+        return "Nothing has been chosen yet: training is still running, or it was stopped."
+    if "reason" not in summary:
+        return "No ensemble has been built. Build one with: surefoot ensemble RUN"
+    if race.get("pairs") and acting(run, "ensemble") == acting(run, "last"):  # in format 1
+        return "The vote favours the last checkpoint, so the race compared nothing."
+    if not race.get("interval"):
+        return summary["reason"]
+    return (
+        f"{summary['reason']} Over {race['pairs']:,} pairs of episodes of up to "
+        f"{race['horizon']:,} steps, the lead in return over the last checkpoint was "
+        f"{estimate(race['difference'], race['interval'])}."
+    )
 
 
-def _comparison(closing: Mapping[str, Any] | None) -> Iterator[str]:
-    if not closing:
-        yield "No fresh episodes compare it with the last checkpoint."
-        return
+def _unpaired(conditions: str, ours: Measured, last_sets: list[Measured] | None) -> str:
+    """`evaluate` stores no single returns, so only intervals that do not overlap decide."""
+    scored = (
+        f"On {ours['episodes']:,} fresh episodes{conditions} its mean return was "
+        f"{_measures(ours)[0]}"
+    )
+    if not last_sets:
+        return f"{scored}."
+    last, meaning = _largest(last_sets), "undecided"
+    if (first := ours["return_interval"]) and (second := last["return_interval"]):
+        meaning = "better" if first[0] > second[1] else "worse" if first[1] < second[0] else meaning
+    return f"{scored}, against {_measures(last)[0]} for the last checkpoint: {_MEANINGS[meaning]}."
+
+
+def _closing(closing: Mapping[str, Any]) -> str:
     delivered, last, paired = closing["delivered"], closing["last"], closing["comparison"]
     scored = (
         f"On {last['episodes']:,} fresh episodes its mean return was "
         f"{number(delivered['mean_return'])}"
     )
     if paired is None:
-        yield f"{scored}."
-        return
+        return f"{scored}."
     lead = f"Its lead is {number(paired['difference'])}"
     if paired["interval"] is None:
-        sure = "One episode gives no interval, so that says little."
+        sure = "One distinct episode gives no interval, so that says little."
     elif not any(paired["interval"]):
         sure = "The two earned the same in every episode."
     else:
         low, high = map(number, paired["interval"])
-        meaning = {"better": "it is clearly better", "worse": "it is clearly worse"}.get(
-            paired["verdict"], "these episodes cannot tell the two apart"
-        )
+        meaning = _MEANINGS[paired["verdict"]]
         sure = f"{lead}, with a 95% interval of {low} to {high}, so {meaning}."
-    yield f"{scored}, against {number(last['mean_return'])} for the last checkpoint. {sure}"
+    return f"{scored}, against {number(last['mean_return'])} for the last checkpoint. {sure}"
 
 
 def _spending(run: Run) -> str:
@@ -126,23 +181,6 @@ def _fresh_episodes(run: Run) -> Table:
             rows.append([name, starts, entry["episodes"], *_measures(entry)])
     note = "Episodes ran in the compiled port." if closing and closing["compiled"] else ""
     return Table("Fresh episodes", ["Policy", "Starts", "Episodes", *_MEASURES], rows, note)
-
-
-def evaluations(run: Run) -> list[dict[str, Any]]:
-    """The results of `evaluate` that the run holds. Settings that they omit were the defaults."""
-    defaults = asdict(EvaluateSettings())
-    return [defaults | entry for entry in run.manifest.results.get("evaluations", [])]
-
-
-def evaluation_names(run: Run, entry: Mapping[str, Any]) -> tuple[str, str]:
-    """What a stored evaluation measured: its policy, and its starts."""
-    names = {"delivered": "Delivered", "ensemble": "Ensemble", "last": "Last checkpoint"}
-    name = names.get(entry["policy"], f"Checkpoint {entry['policy']}")
-    if entry["episode_cap"] != run.manifest.task.episode_cap:
-        name += f", cap {entry['episode_cap']:,}"
-    if entry["env"] != run.manifest.task.name:
-        name += f", in {entry['env']}"
-    return name, "wide starts" if entry["starts"] == "uniform" else "own resets"
 
 
 def _ledger(run: Run) -> Table:

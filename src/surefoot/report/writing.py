@@ -17,7 +17,8 @@ from surefoot.envs.simulator import Simulator
 from surefoot.envs.task import EnvLike, Task
 from surefoot.report import metrics, risk_figures, stored_figures
 from surefoot.report.fresh_figures import FreshEpisodes
-from surefoot.report.page import Section, write_page
+from surefoot.report.page import Section, is_replaceable, write_page
+from surefoot.report.privacy import short_names
 from surefoot.report.schema import RESULTS, Figure, read_results
 from surefoot.report.score_map import starts_over_scores
 from surefoot.report.stored_figures import Source
@@ -60,15 +61,20 @@ def write_report(
     listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not listed:
         raise SurefootError("Name at least one run or sweep.")
-    opened = [_open(Path(path).expanduser()) for path in listed]
-    runs = [item for item in opened if isinstance(item, Run)]
-    for run in runs if asked.tensorboard else ():
+    folders = [Path(path).expanduser() for path in listed]
+    opened = {name: _open(f, name) for name, f in zip(short_names(folders), folders, strict=True)}
+    if not is_replaceable(page):
+        raise SurefootError(f"{page} is no page of Surefoot's. Move it, or name another `out`.")
+    runs = {name: item for name, item in opened.items() if isinstance(item, Run)}
+    for run in runs.values() if asked.tensorboard else ():
         metrics.write_events(run)
         metrics.write_csv(run)
     task = Task(env, failure, state_space)  # type: ignore[arg-type]
     sections, steps = [], 0
-    for item in opened:
-        section, taken = _full_section(item, task, asked) if isinstance(item, Run) else (item, 0)
+    for name, item in opened.items():
+        section, taken = (
+            _full_section(item, name, task, asked) if isinstance(item, Run) else (item, 0)
+        )
         sections.append(section)
         steps += taken
     write_page([overview(runs), *sections] if len(runs) > 1 else sections, page)
@@ -85,28 +91,29 @@ def leave_report(run: Run, tensorboard: bool = False) -> None:
     makers = _makers(run)
     if not source.whole:
         del makers["Diversity"]
-    section = run_section(run)
+    section = run_section(run, *short_names([run.path]))
     section.figures, section.missing = _figures(source, makers)
     section.missing.append(
         "For learning curves on fresh episodes, maps of scores and failing starts, and a long "
         "run's diversity, run: surefoot report RUN"
     )
-    write_page([section], run.path / "report.html")
+    if is_replaceable(page := run.path / "report.html"):
+        write_page([section], page)
     metrics.write_csv(run)
     if tensorboard:
         metrics.write_events(run)
 
 
-def _open(folder: Path) -> Run | Section:
+def _open(folder: Path, name: str) -> Run | Section:
     """A run, or a sweep's finished section."""
     if (folder / RESULTS).is_file():
         results = read_results(folder)
-        contents: dict[str, Any] = {n: getattr(results, n) for n in ("tables", "figures", "failed")}
-        return Section(title=results.title, subtitle=str(folder), **contents)
+        parts = ("title", "tables", "figures", "failed", "notes")
+        return Section(subtitle=name, **{part: getattr(results, part) for part in parts})
     run = Run(folder)
     try:
         run_section(run)
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
+    except (LookupError, ArithmeticError, TypeError, ValueError, AttributeError) as error:
         raise BadFile(
             f"The results in {folder} have the wrong form ({error!r}). Restore the run from a copy."
         ) from error
@@ -143,7 +150,7 @@ def _figures(source: Source, makers: dict[str, Maker]) -> tuple[list[Figure], li
     return figures, [f"{', '.join(names)}. {reason}" for reason, names in absent.items()]
 
 
-def _full_section(run: Run, task: Task, settings: ReportSettings) -> tuple[Section, int]:
+def _full_section(run: Run, name: str, task: Task, settings: ReportSettings) -> tuple[Section, int]:
     """A run's section with every figure that the settings allow, and the steps that it took."""
     source = Source(run, settings.axes)
     simulator, absent = _simulator(run, task) if settings.steps else (None, "--steps is 0.")
@@ -161,7 +168,7 @@ def _full_section(run: Run, task: Task, settings: ReportSettings) -> tuple[Secti
                 writer.count("evaluation", fresh.steps, fresh.resets)
                 writer.commit()
                 run = writer.run
-    section = run_section(run)
+    section = run_section(run, name)
     section.figures, section.missing = figures, missing
     if fresh:
         section.notes.append(
