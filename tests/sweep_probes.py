@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
 import gymnasium as gym
@@ -46,6 +47,19 @@ class KillsOnce(Steady):
         except FileExistsError:
             return
         os.kill(os.getpid(), signal.SIGKILL)
+
+
+class KillsLate(Steady):
+    """Slow enough to be copied in training. Its marker counts every step of every process."""
+
+    def step(self, action):
+        with (marker := Path(os.environ[MARKER])).open("a") as file:
+            file.write(".")
+        count = marker.stat().st_size
+        time.sleep(0.04 * (count < 120))
+        if count == 120:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().step(action)
 
 
 class KillsAlways(Steady):

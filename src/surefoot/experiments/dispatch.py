@@ -1,21 +1,26 @@
 """Handing jobs to this process, to this machine's cores, or to an executor anywhere."""
 
 import queue
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
 import loky
 from msgspec import Meta
 
-from surefoot.core.errors import SurefootError, import_extra
+from surefoot.experiments.cluster import Cluster
+from surefoot.experiments.mirror import Changes, Mirror, apply
+from surefoot.experiments.remote import Caller, work_elsewhere
 from surefoot.experiments.store import Store
 from surefoot.experiments.trials import Job
-from surefoot.experiments.work import work, work_elsewhere
+from surefoot.experiments.work import registrations, work
 from surefoot.experiments.workers import Workers
 
+Submit = Callable[[Job, Changes], Future[Any]]
 _BYTES_IN_FLIGHT = 1 << 30  # of stored runs that wait for a worker elsewhere
 
 
@@ -36,13 +41,22 @@ def run_jobs(
     if not jobs:
         return
     if executor:
-        yield from _collect(jobs, store, executor, ship=True)
+        store.path.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(prefix=".caller-", dir=store.path) as token:
+            caller = Caller(Path(token.name))
+            yield from _collect(
+                jobs, store, lambda *sent: executor.submit(work_elsewhere, *sent, caller)
+            )
     elif placement.scheduler:
-        with _connect(placement.scheduler) as client:
-            yield from _collect(jobs, store, client.get_executor(pure=False), ship=True)
+        with closing(Cluster(placement.scheduler, store.path)) as cluster:
+            yield from _collect(jobs, store, cluster.submit, cluster)
     elif count > 1:
         with closing(Workers(count)) as workers:
-            yield from _collect(jobs, store, workers, ship=False)
+
+            def submit(job: Job, _: Changes) -> Future[Any]:
+                return workers.submit(work, job, store.path, registrations(job))
+
+            yield from _collect(jobs, store, submit, ship=False)
     else:
         for job in jobs:
             work(job, store.path)
@@ -50,7 +64,11 @@ def run_jobs(
 
 
 def _collect(
-    jobs: Sequence[Job], store: Store, executor: Executor | Workers, ship: bool
+    jobs: Sequence[Job],
+    store: Store,
+    submit: Submit,
+    cluster: Cluster | None = None,
+    ship: bool = True,
 ) -> Iterator[Job]:
     finished: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
     pending: dict[Future[Any], tuple[Job, int]] = {}
@@ -59,41 +77,40 @@ def _collect(
         while waiting or pending:
             while waiting and in_flight < _BYTES_IN_FLIGHT:
                 job = waiting.pop()
-                files = store.pack(job) if ship else {}
-                call = (work_elsewhere, job, files) if ship else (work, job, store.path)
-                future, size = _submit(executor, *call), sum(map(len, files.values()))
+                files = Mirror(store.path, job).changes() if ship else {}
+                future, size = (
+                    _submit(submit, job, files),
+                    sum(len(f or b"") for f in files.values()),
+                )
                 pending[future], in_flight = (job, size), in_flight + size
                 future.add_done_callback(finished.put)
-            future = finished.get()
+            future = None
+            while future is None:
+                with suppress(queue.Empty):
+                    future = finished.get(timeout=1)
+                if cluster:
+                    cluster.poll()
             job, size = pending.pop(future)
             in_flight -= size
             try:
                 new_files = future.result()
             except Exception as error:
+                if cluster and cluster.tries_again(job, error):
+                    waiting.append(job)
+                    continue
                 store.fail(job.trials, error)
             else:
-                store.unpack(new_files or {})
+                apply(store.path, new_files or {})
             yield job
     finally:
-        for future in pending:
-            future.cancel()
+        for unfinished in pending:
+            unfinished.cancel()
 
 
-def _submit(executor: Executor | Workers, *call: Any) -> Future[Any]:
+def _submit(submit: Submit, job: Job, files: Changes) -> Future[Any]:
     try:
-        return executor.submit(*call)
+        return submit(job, files)
     except RuntimeError as error:  # the executor is broken or shut down
         refused: Future[Any] = Future()
         refused.set_exception(error)
         return refused
-
-
-def _connect(address: str) -> Any:
-    distributed = import_extra("distributed", "cluster")
-    try:
-        return distributed.Client(address, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise SurefootError(
-            f"No Dask scheduler answers at {address!r} ({error}). Start one with "
-            "`dask scheduler`, and pass the address that it prints."
-        ) from error

@@ -1,6 +1,5 @@
 """Measuring one trial. Every evaluation is stored, so trials that overlap share them."""
 
-import shutil
 import tempfile
 import time
 from contextlib import closing
@@ -19,7 +18,7 @@ from surefoot.ensemble.rebuild import build_ensemble
 from surefoot.envs.gridworld_maps import failure_map
 from surefoot.envs.task import Task, open_simulator
 from surefoot.evaluation.rollouts import draw_starts, rollout
-from surefoot.experiments.store import Outcome, Store
+from surefoot.experiments.store import Outcome, Store, error_text
 from surefoot.experiments.trials import Trial, digest
 from surefoot.runs.run import Run
 
@@ -84,7 +83,6 @@ class _Bench:
         path = self._store.path / self._rebuilt
 
         def build() -> Outcome:
-            shutil.rmtree(path, ignore_errors=True)  # what a crash left
             began = time.perf_counter()
             self._rebuild(path, None)
             return {"seconds": time.perf_counter() - began}
@@ -102,7 +100,8 @@ class _Bench:
     def evaluate(self, run: Run, policy: str | int, episodes: int, **more: Any) -> Outcome:
         """Fresh episodes in the real simulator. Methods that share a seed share their starts."""
         options = self._options(policy, episodes) | more
-        name = f"{self._folder}/evaluations/{digest(run.path.name, self._task, options)}.json"
+        key = digest(run.path.name, self._trial.code, self._task, options)
+        name = f"{self._folder}/evaluations/{key}.json"
         return self._store.remember(name, lambda: evaluate(run, **self._task, **options))
 
     def first_solved(self) -> int | None:
@@ -179,7 +178,8 @@ class _Bench:
         try:
             return risk_quality(run, miss_rate=self._asked.miss_rate, **options, **self._task)
         except SurefootError as refusal:  # too few failures for a threshold still leave a risk
-            return risk_quality(run, **options, **self._task) | {"refusal": str(refusal)}
+            text = error_text(self._trial, str(refusal))
+            return risk_quality(run, **options, **self._task) | {"refusal": text}
 
     def failure_map(self, run: Run, policy: str | int) -> list[list[str]]:
         """A gridworld's cells, marked where the policy fails from them."""
@@ -204,4 +204,5 @@ class _Bench:
     def _rebuild(self, out: Path, as_of: int | None) -> Run:
         given: dict[str, Any] = {"as_of": as_of, "seed": self._trial.seed}
         given |= {"compiled": self._trial.trainings[0].compiled, **(self._trial.rebuild or {})}
-        return build_ensemble(self._sources, out=out, **self._task, **given)
+        # A crash may have left an ensemble there.
+        return build_ensemble(self._sources, out=out, overwrite=True, **self._task, **given)

@@ -12,6 +12,7 @@ from surefoot.core.errors import SurefootError, suggestion
 from surefoot.core.guard_settings import GuardSettings
 from surefoot.core.options import parse
 from surefoot.envs.task import Task, open_simulator
+from surefoot.experiments import format1
 from surefoot.experiments.definition import (
     TRAIN_KEYS,
     Layer,
@@ -22,6 +23,7 @@ from surefoot.experiments.definition import (
     plain_settings,
 )
 from surefoot.experiments.measure_settings import MeasureSettings
+from surefoot.experiments.provenance import named_code, simulator_code
 from surefoot.experiments.trials import Job, Training, Trial, digest
 from surefoot.training.budget import check_job
 from surefoot.training.presets import resolve_settings
@@ -104,10 +106,13 @@ def _training(layer: Layer) -> Training:
     with closing(simulator):
         settings = resolve_settings(plain_settings(given), simulator)
         check_job(settings, simulator)
+        code = digest(simulator_code(simulator), named_code(task | given))
+        former = format1.recipe(task, layer, simulator)
     resolved = dataclasses.asdict(settings)
     resolved["starts"] = given.get("starts", resolved["starts"])  # a selector's own name
     deciding = {k: resolved[k] for k in set(resolved) - unused - _BYSTANDERS}
-    return Training(task, given, digest(task, deciding), bool(simulator.port), layout.first_seed)
+    recipe = digest(task, deciding, code)
+    return Training(task, given, code, recipe, former, bool(simulator.port), layout.first_seed)
 
 
 def _first_trial(
@@ -124,9 +129,14 @@ def _first_trial(
     searches = measure.steps_to_threshold or measure.policy == "first-solved" or measure.subsets
     if searches and measure.threshold is None:
         raise SurefootError(f"Measuring {method} on {env} this way needs `measure.threshold`.")
-    task, recipes = trainings[method].task, [run.recipe for run in runs]
-    key = digest(task, recipes, None if rebuild is None else parse_rebuild(rebuild))
-    return Trial(env, method, layout.first_seed, task, runs, rebuild, measure, key), layout.seeds
+    own, built = trainings[method], None if rebuild is None else parse_rebuild(rebuild)
+    key = digest(own.task, [run.recipe for run in runs], built, own.code, named_code(rebuild or {}))
+    recipes = tuple(run.format1_recipe for run in runs)
+    former = recipes, format1.policy_key(own.task, recipes, rebuild)
+    trial = Trial(
+        env, method, layout.first_seed, own.task, runs, rebuild, measure, key, own.code, former
+    )
+    return trial, layout.seeds
 
 
 def _check_methods(names: Iterable[str], known: Mapping[str, Any]) -> None:

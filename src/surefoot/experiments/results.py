@@ -8,20 +8,18 @@ from typing import Any
 
 import msgspec
 
-from surefoot.core.errors import SurefootError
 from surefoot.experiments.figures import figures
+from surefoot.experiments.folder import is_ours
 from surefoot.experiments.noise_levels import pilot_trials, with_levels
 from surefoot.experiments.planning import Group
-from surefoot.experiments.store import Store
+from surefoot.experiments.store import Outcome, Store, error_text
 from surefoot.experiments.summary import Row, Sample, noise_rows, summarise
 from surefoot.experiments.tables import tables
+from surefoot.experiments.trials import Trial
 from surefoot.report.schema import RESULTS
 from surefoot.runs.files import write_atomically
-from surefoot.runs.manifest import NAME
 
 FORMAT = 1
-_MARK = ".sweep"
-_OUTPUTS = (RESULTS, "trials.json", "results.csv", "trials.csv", "noise.csv", "report.html")
 _FORMULA_MARKS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
@@ -30,16 +28,18 @@ def gather(
 ) -> dict[str, Any]:
     """The results of every stored trial of some methods."""
     found: dict[str, list[Row]] = {key: [] for key in ("figures", "summary", "noise", "trials")}
-    failed, missing = [], 0
+    failed, missing, notes = [], 0, {}
     for env, group in groups.items():
         for trial in pilot_trials(group):
-            if error := (store.read(trial.record) or {}).get("error"):
+            if error := (_outcome(store, trial) or {}).get("error"):
                 failed.append({"name": trial.name, "error": error})
         group, samples = with_levels(group, store) or group, {}
         for method in filter(methods.__contains__, group.methods):
             trials, outcomes, errors = group.trials(method), {}, []
             for trial in trials:
-                if (outcome := store.read(trial.record)) is None:
+                if batch := store.read(f"{trial.trainings[0].folder}/batch.json"):
+                    notes[f"{env}, {method}: {batch['note']}"] = None
+                if (outcome := _outcome(store, trial)) is None:
                     missing += 1
                     continue
                 found["trials"].append({"env": env, "method": method, "seed": trial.seed} | outcome)
@@ -56,20 +56,16 @@ def gather(
             found["noise"] += noise_rows(sample, baseline)
         found["figures"] += figures(env, list(samples.values()))
     head = {"format": FORMAT, "title": title, "ok": not failed, "missing": missing}
-    return head | {"tables": tables(found), "failed": failed} | found
+    return head | {"tables": tables(found), "failed": failed, "notes": list(notes)} | found
 
 
-def claim_folder(folder: Path) -> None:
-    """Mark a folder as a sweep's, unless the results would replace files of another origin."""
-    if (folder / NAME).exists() or folder.is_file():
-        raise SurefootError(f"{folder} is a file or a run. Name another folder for the sweep.")
-    clashes = [name for name in _OUTPUTS if (folder / name).exists()]
-    if clashes and not (folder / _MARK).exists():
-        raise SurefootError(
-            f"{folder} is no sweep's folder, and the results would replace its {clashes[0]}. "
-            f"Name another folder, or move {', '.join(clashes)} away."
-        )
-    write_atomically(folder / _MARK, b"")
+def _outcome(store: Store, trial: Trial) -> Outcome | None:
+    """Messages in format 1 may hold paths and secrets."""
+    outcome = store.read(trial.record)
+    for part, key in ((outcome, "error"), ((outcome or {}).get("risk"), "refusal")):
+        if part and key in part:
+            part[key] = error_text(trial, part[key])
+    return outcome
 
 
 def write_results(results: Mapping[str, Any], folder: Path) -> None:
@@ -80,7 +76,7 @@ def write_results(results: Mapping[str, Any], folder: Path) -> None:
     for name, key in (("results", "summary"), ("trials", "trials"), ("noise", "noise")):
         if results[key]:
             write_atomically(folder / f"{name}.csv", _as_csv(results[key]))
-        else:
+        elif is_ours(folder / f"{name}.csv"):
             (folder / f"{name}.csv").unlink(missing_ok=True)
 
 

@@ -1,4 +1,4 @@
-"""The folder in which sweeps keep runs and measurements, and its transport to other machines."""
+"""The folder in which sweeps keep runs and measurements."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 
 from surefoot.core.errors import SurefootError
-from surefoot.experiments.trials import Job, Trial
+from surefoot.experiments.trials import Trial
+from surefoot.report.privacy import arguments_of, shareable
 from surefoot.runs.files import write_atomically
-from surefoot.runs.manifest import NAME
 
 Outcome = dict[str, Any]
 """A trial's measurements, or `{"error": text}`."""
@@ -49,16 +49,9 @@ class Store:
         kind = "" if isinstance(error, SurefootError) else f"{type(error).__name__}: "
         for trial in trials:
             if not self.is_done(trial):
-                self.write(trial.record, {"error": f"{kind}{error}"})
+                self.write(trial.record, {"error": error_text(trial, f"{kind}{error}")})
 
-    def pack(self, job: Job) -> dict[str, bytes]:
-        """The files of a job's runs."""
-        paths = (path for run in job.trainings for path in (self.path / run.folder).rglob("[!.]*"))
-        return {p.relative_to(self.path).as_posix(): p.read_bytes() for p in paths if p.is_file()}
 
-    def unpack(self, files: dict[str, bytes]) -> None:
-        """Write packed files, each after those that it vouches for."""
-        for name in sorted(files, key=lambda name: (name.endswith(".json"), NAME not in name)):
-            if not (self.path / name).resolve().is_relative_to(self.path.resolve()):
-                raise SurefootError(f"A worker sent {name!r}, which lies outside the sweep.")
-            write_atomically(self.path / name, files[name])
+def error_text(trial: Trial, text: str) -> str:
+    """An error's message as a sweep may keep it."""
+    return shareable(text, arguments_of(trial.task["env"]))

@@ -9,6 +9,7 @@ from typing import Any
 from surefoot.core.errors import SurefootError, suggestion
 from surefoot.core.options import parse
 from surefoot.core.progress import progress_bar
+from surefoot.core.runtime import share_gpu
 from surefoot.experiments.definition import (
     DefinitionLike,
     Layer,
@@ -19,9 +20,10 @@ from surefoot.experiments.definition import (
     study_file,
 )
 from surefoot.experiments.dispatch import Placement, run_jobs
+from surefoot.experiments.folder import as_stored, claim_folder, remember_names
 from surefoot.experiments.noise_levels import pilot_trials, with_levels
 from surefoot.experiments.planning import Group, jobs_for, plan
-from surefoot.experiments.results import claim_folder, gather, write_results
+from surefoot.experiments.results import gather, write_results
 from surefoot.experiments.store import Store
 from surefoot.experiments.trials import Trial
 from surefoot.report.writing import write_report
@@ -64,7 +66,7 @@ def sweep(
         executor: Any `concurrent.futures.Executor`, in place of `workers`.
         batch: Seeds of a compiled environment to train as one program.
         quick: Apply the definition's `quick` tables.
-        existing: Run nothing, and give the results of what is stored.
+        existing: Run nothing, and give the results of what is stored, by earlier code too.
         progress: Show a progress bar. By default, on a terminal alone.
         **settings: `seeds`, `first_seed`, `baseline`, `title`, a `measure` table, or any setting
             of `train`. They override the definition.
@@ -75,13 +77,20 @@ def sweep(
     overrides = {name: value for name, value in settings.items() if value is not None}
     check_layer(overrides, "top")
     whole = read_definition(definition)
-    whole.setdefault("methods", choose({}, methods or ["plain", "default"], "methods"))
+    if "methods" not in whole:
+        whole["methods"] = choose({}, methods or ["plain", "default"], "methods")
     whole.setdefault("envs", choose({}, envs or [], "envs"))
     whole["envs"], picked = _pick(whole, "envs", envs), _pick(whole, "methods", methods)
+    share_gpu()
     groups = plan(whole, overrides, quick)
     folder = Path(out).expanduser()
-    claim_folder(folder)
+    claim_folder(folder, groups)
     stored = Store(Path(store or folder / "store").expanduser().absolute())
+    notes: list[str] = []
+    if existing:
+        groups, notes = as_stored(folder, groups, stored)
+    else:
+        remember_names(folder, groups)
     with progress_bar(progress) as tell:
         for stage, trials in () if existing else _stages(groups, picked, stored):
             missing, done = [trial for trial in trials if not stored.is_done(trial)], 0
@@ -93,6 +102,8 @@ def sweep(
                 tell(stage, done := done + len(job.trials), total)
     title = parse_layout(whole | overrides).title + " (quick: too small to judge by)" * quick
     results = gather(title, groups, picked, stored)
+    results["notes"] += notes
+    claim_folder(folder, groups)  # a file may have appeared meanwhile
     write_results(results, folder)
     write_report([folder], out=folder / "report.html")
     return results | {"out": str(folder)}

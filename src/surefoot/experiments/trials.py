@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,10 +10,14 @@ import msgspec
 
 from surefoot.experiments.measure_settings import MeasureSettings
 
+Names = tuple[tuple[str, ...], str]
+"""Where a method's results are stored: the recipes of its runs, and its policy's key."""
+
 
 def digest(*parts: Any) -> str:
     """A short name for plain data, whatever the order of its keys."""
-    return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:12]
+    data = msgspec.json.encode(parts, order="sorted", enc_hook=lambda array: array.tolist())
+    return hashlib.sha256(data).hexdigest()[:12]
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,9 @@ class Training:
 
     task: dict[str, Any]  # `env`, `failure` and `state_space`, as names
     settings: dict[str, Any]
-    recipe: str  # a digest of the task and of all settings but the seed, defaults included
+    code: str  # a digest of Surefoot, its libraries and the user's code
+    recipe: str  # a digest of the task, the code and all settings but the seed, defaults included
+    format1_recipe: str
     compiled: bool
     seed: int
 
@@ -45,12 +51,29 @@ class Trial:
     rebuild: dict[str, Any] | None
     measure: MeasureSettings
     policy_key: str  # a digest of the task, the recipes and how the ensemble is rebuilt
+    code: str  # as a training's, for the task where it is measured
+    format1_names: Names
     pilot: bool = False  # it looks for noise levels, on episodes of its own
 
     @property
     def name(self) -> str:
         """What messages call it."""
         return f"{self.env}, {self.method}, seed {self.seed}{' (noise pilot)' * self.pilot}"
+
+    @property
+    def request(self) -> str:
+        """A digest of what was asked for, which no change of code or defaults alters."""
+        return digest(self.task, [(run.task, run.settings) for run in self.trainings], self.rebuild)
+
+    @property
+    def names(self) -> Names:
+        """What its place in the store is made from."""
+        return tuple(run.recipe for run in self.trainings), self.policy_key
+
+    def named(self, names: Names) -> "Trial":
+        """The same trial, as other code stored it."""
+        runs = (replace(run, recipe=new) for run, new in zip(self.trainings, names[0], strict=True))
+        return replace(self, trainings=tuple(runs), policy_key=names[1])
 
     @cached_property
     def record(self) -> str:

@@ -1,35 +1,54 @@
 """What a worker does with a job: train what is missing, then measure."""
 
-import tempfile
+import logging
 import time
 from collections import defaultdict
-from contextlib import ExitStack, suppress
+from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 import filelock
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
 
-from surefoot.core.progress import silent
+from surefoot.core.progress import Tell, silent
 from surefoot.envs.task import Task
 from surefoot.experiments.measuring import measure
 from surefoot.experiments.store import Store
 from surefoot.experiments.trials import Job, Training
+from surefoot.report.privacy import arguments_of, shareable
 from surefoot.runs.manifest import NAME
 from surefoot.training.train import train_seeds
 
+_log = logging.getLogger("surefoot")
 
-def work(job: Job, path: Path) -> None:
+
+def registrations(job: Job) -> dict[str, EnvSpec]:
+    """The job's registered environments, which a new process may not know of."""
+    ids = {part.task["env"] for part in (*job.trials, *job.trainings)}
+    return {name: gym.registry[name] for name in ids if name in gym.registry}
+
+
+def work(
+    job: Job, path: Path, specs: Mapping[str, EnvSpec] | None = None, tell: Tell = silent
+) -> None:
     """Do a job in the store at `path`. A trial that raises is recorded, and stops no other."""
     store = Store(path)
+    gym.registry.update(specs or {})
     with ExitStack() as stack:
         for folder in sorted(run.folder for run in job.trainings):
-            # Another sweep in this folder may be making the same run: wait, and use that.
-            stack.enter_context(filelock.FileLock(path / folder / ".lock"))
-        _train_in_batches(store, job.trainings)
+            lock = filelock.FileLock(path / folder / ".lock")
+            try:
+                stack.enter_context(lock.acquire(blocking=False))
+            except filelock.Timeout:
+                _log.warning("Another sweep is making %s. This one waits, and uses that.", folder)
+                stack.enter_context(lock)
+        _train_in_batches(store, job.trainings, tell)
         errors: dict[str, BaseException] = {}
         for run in job.trainings:
             try:
                 if store.read(f"{run.folder}/training.json") is None:
-                    _train(store, [run])
+                    _train(store, [run], tell)
             except (Exception, SystemExit) as error:
                 errors[run.folder] = error
         for trial in job.trials:
@@ -42,31 +61,30 @@ def work(job: Job, path: Path) -> None:
                     store.fail([trial], error)
 
 
-def work_elsewhere(job: Job, files: dict[str, bytes]) -> dict[str, bytes]:
-    """Do a job with no shared file system: take what exists of its runs, and return what is new."""
-    with tempfile.TemporaryDirectory(prefix="surefoot-") as folder:
-        store = Store(Path(folder))
-        store.unpack(files)
-        work(job, store.path)
-        return {name: data for name, data in store.pack(job).items() if files.get(name) != data}
-
-
-def _train_in_batches(store: Store, runs: list[Training]) -> None:
+def _train_in_batches(store: Store, runs: list[Training], tell: Tell) -> None:
     batches = defaultdict(list)
     for run in runs:
         if run.compiled and not _begun(store, run):
             batches[run.recipe].append(run)
     for batch in batches.values():
         if len(batch) > 1:
-            with suppress(Exception):  # each then goes on alone, and only the faulty one fails
-                _train(store, batch)
+            try:
+                _train(store, batch, tell)
+            except Exception as error:  # each then goes on alone, and only a faulty one fails
+                cause = shareable(
+                    f"{type(error).__name__}: {error}", arguments_of(batch[0].task["env"])
+                )
+                note = f"A batch of {len(batch)} seeds failed, and each went on alone. {cause}"
+                _log.warning("%r", note)
+                for run in batch:
+                    store.write(f"{run.folder}/batch.json", {"note": note})
 
 
-def _train(store: Store, runs: list[Training]) -> None:
+def _train(store: Store, runs: list[Training], tell: Tell) -> None:
     first, resuming = runs[0], _begun(store, runs[0])
     outs, seeds = [store.path / run.folder / "run" for run in runs], [run.seed for run in runs]
     settings, began = first.settings | {"seed": first.seed}, time.perf_counter()
-    train_seeds(Task(**first.task), outs, settings, seeds, resuming, False, silent)
+    train_seeds(Task(**first.task), outs, settings, seeds, resuming, False, tell)
     seconds = None if resuming else (time.perf_counter() - began) / len(runs)
     for run in runs:
         store.write(f"{run.folder}/training.json", {"seconds": seconds, "batch": len(runs)})

@@ -5,9 +5,12 @@ import queue
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import loky
+
+from surefoot.core import runtime
 
 
 class Workers:
@@ -55,16 +58,17 @@ class Workers:
             self._idle.put(slot)
 
     def _start(self, slot: int) -> Any:
-        defaults = {
-            "JAX_COMPILATION_CACHE_DIR": self._cache.name,  # what one compiles, the others load
-            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.05",
-            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # they may share a GPU
-            "OPENBLAS_NUM_THREADS": "1",
-        }
-        env = {name: value for name, value in defaults.items() if name not in os.environ}
-        return loky.ProcessPoolExecutor(1, initializer=_pin, initargs=(self._cores[slot],), env=env)
+        cache = Path(self._cache.name)  # what one compiles, the others load
+        env = runtime.cache_variables(cache)
+        env["OPENBLAS_NUM_THREADS"] = os.environ.get("OPENBLAS_NUM_THREADS", "1")
+        return loky.ProcessPoolExecutor(
+            1, initializer=_begin, initargs=(self._cores[slot], cache), env=env
+        )
 
 
-def _pin(cores: list[int]) -> None:
+def _begin(cores: list[int], cache: Path) -> None:
+    runtime.share_gpu()
+    runtime.tend_cache(cache)
+    runtime.tend_cache(runtime.user_cache())
     if cores:
         os.sched_setaffinity(0, cores)
