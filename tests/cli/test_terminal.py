@@ -16,7 +16,8 @@ import surefoot
 from surefoot.cli.flags import flags
 from surefoot.cli.main import COMMANDS, main
 from surefoot.core import runtime
-from surefoot.core.options import option
+from surefoot.core.options import option, parse
+from surefoot.core.settings import Settings
 
 
 def help_of(command, capsys):
@@ -43,6 +44,13 @@ def test_help_gives_no_number_for_a_default_that_follows_the_job(capsys):
     assert "A. (default: 3)" in shown
     assert "B. (default: follows the task)" in shown
     assert shown.count("default:") == 2
+
+
+def test_a_flag_that_takes_a_word_or_a_number_takes_both():
+    assert [parse(Settings, {"ent_coef": text}).ent_coef for text in ("0.2", "auto")] == [
+        0.2,
+        "auto",
+    ]
 
 
 @pytest.mark.parametrize("arguments", ["--help", "train --help"])

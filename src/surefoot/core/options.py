@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -36,6 +37,11 @@ def parse(group: type[Group], given: Mapping[str, Any]) -> Group:
         if name not in fields:
             raise SurefootError(f"There is no setting {name!r}.{suggestion(name, fields)}")
     values = {name: _plain(value) for name, value in given.items() if value is not None}
+    for name, value in values.items():
+        kinds = map(type, getattr(fields[name].type, "types", ()))
+        if isinstance(value, str) and msgspec.inspect.FloatType in kinds:
+            with suppress(ValueError):  # msgspec would take a flag's "0.2" for the union's text
+                values[name] = float(value)
     try:
         return msgspec.convert(values, group, strict=False)
     except msgspec.ValidationError as error:

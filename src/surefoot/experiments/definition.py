@@ -32,9 +32,10 @@ NAMED_METHODS: dict[str, Layer] = {
     "default": {},
     "plain": {"starts": "env", "ensemble": "none", "caution": 0, "sensor_noise": 0},
     "paper": {"starts": "env", "ensemble": "paper"},
-} | {
-    name: {"starts": name, "ensemble": "none"}
-    for name in ("env", "uniform", "condition", "grid-gp", "random-gp", "auto")
+    **{
+        name: {"starts": name, "ensemble": "none"}
+        for name in ("env", "uniform", "condition", "grid-gp", "random-gp", "auto")
+    },
 }
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -43,10 +44,10 @@ def run_jobs(
     if executor:
         store.path.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(prefix=".caller-", dir=store.path) as token:
-            caller = Caller(Path(token.name))
-            yield from _collect(
-                jobs, store, lambda *sent: executor.submit(work_elsewhere, *sent, caller)
+            call = partial(
+                executor.submit, partial(work_elsewhere, caller=Caller(Path(token.name)))
             )
+            yield from _collect(jobs, store, call)
     elif placement.scheduler:
         with closing(Cluster(placement.scheduler, store.path)) as cluster:
             yield from _collect(jobs, store, cluster.submit, cluster)
@@ -84,12 +85,7 @@ def _collect(
                 )
                 pending[future], in_flight = (job, size), in_flight + size
                 future.add_done_callback(finished.put)
-            future = None
-            while future is None:
-                with suppress(queue.Empty):
-                    future = finished.get(timeout=1)
-                if cluster:
-                    cluster.poll()
+            future = _next(finished, cluster)
             job, size = pending.pop(future)
             in_flight -= size
             try:
@@ -105,6 +101,17 @@ def _collect(
     finally:
         for unfinished in pending:
             unfinished.cancel()
+
+
+def _next(finished: queue.SimpleQueue[Future[Any]], cluster: Cluster | None) -> Future[Any]:
+    """The next future to finish, once all that its worker sent before has been stored."""
+    future = None
+    while future is None:
+        with suppress(queue.Empty):
+            future = finished.get(timeout=1)
+        if cluster:
+            cluster.poll()
+    return future
 
 
 def _submit(submit: Submit, job: Job, files: Changes) -> Future[Any]:

@@ -54,7 +54,6 @@ def policy_key(task: Layer, recipes: Sequence[str], rebuild: Mapping[str, Any] |
     """The name of a policy that is delivered by some runs, or rebuilt from them."""
     if rebuild is None:
         return digest(task, recipes, None)
-    parsed, usual = parse_rebuild(rebuild), _defaults()["guard"] | _defaults()["vote"]
+    parsed = parse_rebuild(rebuild)  # only the settings that were given entered the name
     keys = ["ensemble" if k == "method" else k for k, v in rebuild.items() if v is not None]
-    given = {key: getattr(parsed, key) for key in keys}
-    return digest(task, recipes, usual | {"ensemble": "critic"} | given)
+    return digest(task, recipes, {key: getattr(parsed, key) for key in keys})

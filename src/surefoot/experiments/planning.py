@@ -129,7 +129,10 @@ def _first_trial(
     searches = measure.steps_to_threshold or measure.policy == "first-solved" or measure.subsets
     if searches and measure.threshold is None:
         raise SurefootError(f"Measuring {method} on {env} this way needs `measure.threshold`.")
-    own, built = trainings[method], None if rebuild is None else parse_rebuild(rebuild)
+    own, built = (
+        trainings[method],
+        None if rebuild is None else dataclasses.asdict(parse_rebuild(rebuild)),
+    )
     key = digest(own.task, [run.recipe for run in runs], built, own.code, named_code(rebuild or {}))
     recipes = tuple(run.format1_recipe for run in runs)
     former = recipes, format1.policy_key(own.task, recipes, rebuild)

@@ -28,7 +28,7 @@ def gather(
 ) -> dict[str, Any]:
     """The results of every stored trial of some methods."""
     found: dict[str, list[Row]] = {key: [] for key in ("figures", "summary", "noise", "trials")}
-    failed, missing, notes = [], 0, {}
+    failed, missing, notes = [], 0, []
     for env, group in groups.items():
         for trial in pilot_trials(group):
             if error := (_outcome(store, trial) or {}).get("error"):
@@ -38,7 +38,7 @@ def gather(
             trials, outcomes, errors = group.trials(method), {}, []
             for trial in trials:
                 if batch := store.read(f"{trial.trainings[0].folder}/batch.json"):
-                    notes[f"{env}, {method}: {batch['note']}"] = None
+                    notes.append(f"{env}, {method}: {batch['note']}")
                 if (outcome := _outcome(store, trial)) is None:
                     missing += 1
                     continue
@@ -56,7 +56,7 @@ def gather(
             found["noise"] += noise_rows(sample, baseline)
         found["figures"] += figures(env, list(samples.values()))
     head = {"format": FORMAT, "title": title, "ok": not failed, "missing": missing}
-    return head | {"tables": tables(found), "failed": failed, "notes": list(notes)} | found
+    return head | {"tables": tables(found), "failed": failed, "notes": sorted(set(notes))} | found
 
 
 def _outcome(store: Store, trial: Trial) -> Outcome | None:

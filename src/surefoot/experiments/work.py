@@ -25,7 +25,7 @@ _log = logging.getLogger("surefoot")
 
 def registrations(job: Job) -> dict[str, EnvSpec]:
     """The job's registered environments, which a new process may not know of."""
-    ids = {part.task["env"] for part in (*job.trials, *job.trainings)}
+    ids = {trial.task["env"] for trial in job.trials} | {run.task["env"] for run in job.trainings}
     return {name: gym.registry[name] for name in ids if name in gym.registry}
 
 
