@@ -181,6 +181,8 @@ def test_newer_and_foreign_zips():
     entries = stored()
     rewrite({"_stable_baselines3_version": "3.0.0"})
     refused("reads 1.x and 2.x")
+    Path("model.zip").write_bytes(zipped({k: entries[k] for k in ("data", "policy.pth")}))
+    refused("before 1.0 wrote it. Load it with a current SB3")
     del entries["policy.pth"]
     Path("model.zip").write_bytes(zipped(entries))
     refused("no item named 'policy.pth'")

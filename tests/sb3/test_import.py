@@ -195,6 +195,9 @@ def test_rl_zoo_folder(tmp_path):
     (inner / "config.yml").write_text(f"{head}  - - env_wrapper\n    - wrappers.Smooth\n")
     with pytest.raises(SurefootError, match="through env_wrapper"):
         import_sb3("zoo", "Pendulum-v1", "other")
+    (inner / "config.yml").write_text(head.replace("algo\n    - ppo", "frame_stack\n    - 4"))
+    with pytest.raises(SurefootError, match="through frame_stack"):  # as its first key
+        import_sb3("zoo", gym.make("Pendulum-v1"), "other")
 
 
 def test_shared_layers_of_sb3_1():

@@ -228,6 +228,6 @@ class Spaces:
                 high / 2 + low / 2,
                 high / 2 - low / 2,
             )  # halved first, or it overflows
-        anchor = np.clip(0, low, high)
+        anchor = np.clip(np.zeros_like(low), low, high)
         reach = np.maximum(high - anchor, anchor - low)
         return low, high, anchor, np.where(reach > _WIDEST_UNIT, 1, reach)

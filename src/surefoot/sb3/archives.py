@@ -14,7 +14,7 @@ import numpy as np
 from surefoot.core.arrays import Array
 from surefoot.core.errors import BadFile, SurefootError
 from surefoot.core.spaces import Spaces
-from surefoot.sb3.convert import Design, read_design
+from surefoot.sb3.convert import DEFAULT_GAMMA, Design, read_design
 from surefoot.sb3.pickles import as_array, as_arrays, as_shape, read_pickle, reading
 
 MAX_ZIP_BYTES = 512 << 20
@@ -43,14 +43,15 @@ class Saved:
 def read_saved(path: Path, spaces: Spaces) -> Saved:
     """A zip's description, checked against the environment's spaces."""
     with reading(path), _open(path) as archive:
+        _check_age(archive.namelist())
         data = json.loads(_member(archive, "data", MAX_DATA_BYTES))
         version = _member(archive, "_stable_baselines3_version", 64).decode().strip()
         if int(version.split(".")[0]) > 2:
             raise BadFile(f"SB3 {version} wrote it, and Surefoot reads 1.x and 2.x. Upgrade it.")
-        module, kwargs = data["policy_class"]["__module__"], data.get("policy_kwargs") or {}
-        design = read_design(str(module), kwargs, bool(data.get("use_sde")))
+        kwargs, keys = data.get("policy_kwargs") or {}, _keys(data["observation_space"])
+        design = read_design(data["policy_class"], kwargs, bool(data.get("use_sde")), keys)
         _check_actions(_unpickled(data["action_space"]).state, spaces)
-        steps, gamma = int(data["num_timesteps"]), float(data["gamma"])
+        steps, gamma = int(data["num_timesteps"]), float(data.get("gamma", DEFAULT_GAMMA))
         earlier = int(data.get("_num_timesteps_at_start", 0))
         if not (0 <= earlier <= steps <= _MAX_STEPS and 0 <= gamma <= 1):
             raise ValueError("`num_timesteps` or `gamma` is out of range")
@@ -94,6 +95,16 @@ def check_size(path: Path, limit: int) -> None:
         raise BadFile(f"It is past the limit of {limit >> 20:,} MB.")
 
 
+def _check_age(names: list[str]) -> None:
+    if "parameter_list" in names:
+        raise BadFile("The TensorFlow Stable Baselines wrote it. Surefoot reads SB3's models.")
+    if "policy.pth" in names and "_stable_baselines3_version" not in names:
+        raise BadFile(
+            "An SB3 from before 1.0 wrote it. Load it with a current SB3, and save it again: "
+            "SAC.load('old.zip').save('new.zip'), with its own algorithm for SAC."
+        )
+
+
 def _open(path: Path) -> zipfile.ZipFile:
     check_size(path, MAX_ZIP_BYTES)
     # In memory, a wild offset is a ValueError like any other damage, and no OSError.
@@ -132,6 +143,11 @@ def _unpickled(entry: dict[str, Any]) -> Any:
     return read_pickle(io.BytesIO(base64.b64decode(entry[":serialized:"])))
 
 
+def _keys(space: dict[str, Any]) -> list[str]:
+    """The keys of a saved Dict space. Spaces that are equal may order them differently."""
+    return list(_unpickled(space).state["spaces"]) if "spaces" in space else []
+
+
 def _observations(entry: Any, spaces: Spaces) -> Array:
     if entry is None:
         return None
@@ -163,5 +179,7 @@ def _algo(design: Design, data: dict[str, Any]) -> str:
     """Algorithms that share a policy class differ in their settings."""
     if design.family == "on-policy":
         return "ppo" if "clip_range" in data else "trpo" if "cg_max_steps" in data else "a2c"
+    if (module := data["policy_class"]["__module__"]).startswith("sb3_contrib."):
+        return module.split(".")[1]
     plain = data.get("policy_delay") == 1 and not data.get("target_noise_clip")
     return "ddpg" if design.family == "td3" and plain else design.family

@@ -26,7 +26,9 @@ def collect(
     def explore(obs: Array, allowed: Array = None) -> Choice:
         action = act(obs)
         if not spaces.discrete:
-            action = clip(action + rng.normal(0, _ACTION_NOISE, action.shape), -1.0, 1.0)
+            action = clip(
+                action + rng.normal(0, _ACTION_NOISE, action.shape), *spaces.action_bounds
+            )
         forced = rng.random((len(obs), 1)) < _RANDOM_SHARE
         action = np.where(forced, spaces.random_actions(len(obs), rng), action)
         return Choice(np.asarray(action, np.float32), np.zeros(len(obs), int))

@@ -57,6 +57,8 @@ def read_buffer(path: Path, simulator: Simulator) -> list[Transitions]:
         state = _attributes(path, "ReplayBuffer", MAX_BUFFER_BYTES)
         if not state.get("handle_timeout_termination"):
             raise UnusableBuffer("it does not tell time limits from terminations")
+        if simulator.spaces.action.anchored:
+            raise UnusableBuffer("it scales actions otherwise than this model does")
         obs, next_obs = (
             _shaped(as_arrays(state[name]), simulator.spaces)
             for name in ("observations", "next_observations")

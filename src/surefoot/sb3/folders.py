@@ -58,6 +58,6 @@ def zoo_changes(folder: Path) -> list[str]:
     for path in (*folder.glob("*/config.yml"), *folder.glob("*/args.yml")):
         with reading(path):
             check_size(path, MAX_DATA_BYTES)
-            entries = re.split(r"\n(?=  - - |\w)", path.read_text("utf-8"))
+            entries = re.split(r"\n(?=[- ] - - |\w)", path.read_text("utf-8"))
         found += [match[1] for entry in entries if (match := re.match(_ZOO_CHANGES, entry))]
     return found

@@ -16,6 +16,7 @@ from surefoot.core.options import parse
 from surefoot.core.protocols import FailureRule
 from surefoot.core.records import Origin, Transitions, take
 from surefoot.core.state_space import StateSpace
+from surefoot.envs.centring import centre_sensors
 from surefoot.envs.simulator import Simulator
 from surefoot.envs.task import EnvLike, Task, open_simulator
 from surefoot.runs.manifest import Manifest
@@ -30,7 +31,7 @@ from surefoot.sb3.lanes import Lanes
 from surefoot.sb3.pickles import reading
 from surefoot.sb3.scaling import looks_normalised, saw_through
 from surefoot.sb3.settings import ImportSettings
-from surefoot.sb3.tasks import as_registered
+from surefoot.sb3.tasks import as_registered, is_bare
 
 PathLike = str | os.PathLike[str]
 
@@ -67,13 +68,19 @@ def import_sb3(
     if out is not None:
         check_free(Path(out).expanduser(), overwrite)
     with closing(open_simulator(Task(env, failure, state_space, asked.episode_cap))) as simulator:
-        if simulator.record.registered and (changes := zoo_changes(zips[0].parent)):
+        if is_bare(simulator) and (changes := zoo_changes(zips[0].parent)):
             raise SurefootError(
                 f"This RL Zoo run changed its environment through {', '.join(changes)}. Name a "
                 "function that makes the changed environment, as `env` (--env module:factory)."
             )
         saved = [read_saved(model, simulator.spaces) for model in zips]
         saved.sort(key=lambda model: (model.steps, _is_final(model.path)))
+        simulator.spaces, *others = {model.design.spaces(simulator.spaces) for model in saved}
+        if others:
+            raise SurefootError(
+                f"Some models in {path} squash their actions and some clip them, which one run "
+                "cannot hold in so wide an action box. Import each algorithm's models apart."
+            )
         manifest = _manifest(saved, simulator, asked)
         models, actors = _convert(saved, vecnormalize, simulator, asked, manifest)
         windows = _buffered(saved, models, replay_buffer, simulator, manifest)
@@ -150,6 +157,11 @@ def _convert(
             f"{len(lacking)} of {len(saved)} models, such as {lacking[-1]}, have no VecNormalize "
             "statistics of their own and were left out. Save with save_vecnormalize=True."
         )
+    plain, steps, resets = simulator.spaces, simulator.steps, simulator.resets
+    centre_sensors(simulator)  # only now, as the saved observations may be normalised ones
+    manifest.spaces, manifest.resets = simulator.spaces, manifest.resets + simulator.resets - resets
+    if simulator.steps > steps:
+        manifest.ledger["check"] = manifest.ledger.get("check", 0) + simulator.steps - steps
     count = min(asked.checkpoints, len(usable))
     models, actors = [usable[(i + 1) * len(usable) // count - 1] for i in range(count)], []
     for model in models:
@@ -159,7 +171,7 @@ def _convert(
             snapshot = Snapshot(model.design, tensors, statistics, simulator.spaces)
             actors.append(snapshot.actor())
         guessed = statistics and not is_numbered(model.path) and not (given and model.path == last)
-        if guessed and not saw_through(model, *snapshot.normaliser()):
+        if guessed and not saw_through(model, *replace(snapshot, spaces=plain).normaliser()):
             raise SurefootError(
                 f"{file} does not fit the last observations of {model.path}, so it may be left "
                 "from another training. Name the model's statistics with --vecnormalize. If "

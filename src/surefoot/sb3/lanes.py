@@ -7,6 +7,7 @@ import numpy as np
 
 from surefoot.core.arrays import Array
 from surefoot.core.records import Origin, Transitions, join, take
+from surefoot.core.spaces import Spaces
 
 
 class Lanes:
@@ -77,6 +78,22 @@ def stateless_rows(
         score=np.full(len(obs), np.nan, np.float32),
         state=np.zeros((len(obs), 0)),
     )
+
+
+def pack(obs: Array, next_obs: Array, action: Array, scalars: Sequence[Any], state: Array) -> bytes:
+    """One step as bytes, which cost little to copy or to send. `unpack` names the scalars."""
+    return np.concatenate([obs, next_obs, np.ravel(action), scalars, state], dtype=float).tobytes()
+
+
+def unpack(steps: Sequence[bytes], spaces: Spaces) -> Transitions:
+    """The rows of packed steps."""
+    table = np.frombuffer(b"".join(steps)).reshape(len(steps), -1)
+    ends = np.cumsum([spaces.obs_size, spaces.obs_size, spaces.action_width, 6])
+    obs, next_obs, action, scalars, state = np.split(table, ends, axis=1)
+    reward, terminated, truncated, failed, origin, score = scalars.T
+    flags = terminated, truncated, failed, origin
+    rows = stateless_rows(obs, spaces.from_env(action), reward, next_obs, *flags)
+    return rows._replace(score=score.astype(np.float32), state=state.copy())
 
 
 def select(obs: Any, index: Any) -> Any:

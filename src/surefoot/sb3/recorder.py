@@ -1,5 +1,6 @@
 """`Recorder`: an SB3 callback that writes an ordinary run directory."""
 
+import atexit
 import math
 import time
 from pathlib import Path
@@ -13,17 +14,19 @@ from surefoot.core.errors import SurefootError
 from surefoot.core.options import parse
 from surefoot.core.protocols import FailureRule
 from surefoot.core.records import Origin
+from surefoot.core.spaces import Spaces
 from surefoot.envs.task import EnvLike, Task
 from surefoot.runs.manifest import Manifest
 from surefoot.runs.run import Run, RunLike
 from surefoot.runs.trees import to_tensors
 from surefoot.runs.writer import RunWriter, check_free
-from surefoot.sb3.convert import Snapshot, Statistics, read_design
+from surefoot.sb3.convert import DEFAULT_GAMMA, Snapshot, Statistics, read_design
 from surefoot.sb3.lanes import Lanes
 from surefoot.sb3.settings import MOST_CHECKPOINTS, RecorderSettings
 from surefoot.sb3.sources import WrapperSource, open_source
 from surefoot.sb3.wrapper import Briefing
 from surefoot.starts.history import Episode, History
+from surefoot.training.interrupts import deferred_interrupts
 
 _COMMIT_SECONDS = 1.0
 _BRIEFING_STEPS = 128  # of each environment, at least, between two copies of the model
@@ -33,8 +36,8 @@ class Recorder(BaseCallback):
     """Keeps the checkpoints and the raw transitions of `model.learn`, as a run.
 
     It changes nothing in the training. Passing it to a further `learn` continues the run. SB3
-    tells no callback of an exception, so use `with Recorder(...)` to keep the last steps
-    of an interrupted training too, and to free the folder at once.
+    tells no callback of an exception, so an interrupted run is finished when
+    Python exits, or at once under `with Recorder(...)`.
 
     Args:
         out: The run's folder.
@@ -78,8 +81,9 @@ class Recorder(BaseCallback):
         """Keep the model as the last checkpoint and finish the run. `learn` does this itself."""
         if not self._open:
             return
-        self._open = False
-        with self._writer as writer:
+        with deferred_interrupts(), self._writer as writer:
+            self._open = False
+            atexit.unregister(self.close)
             try:
                 self._file(unfinished=True)
                 if self._kept != (self._logged, self._updates):
@@ -93,16 +97,20 @@ class Recorder(BaseCallback):
     def _on_training_start(self) -> None:
         self.close()  # an earlier `learn` may have been interrupted
         model, normalize = self.model, self.model.get_vec_normalize_env()
-        self._design = read_design(
-            type(model.policy).__module__, model.policy_kwargs, model.use_sde
-        )
+        if self.locals.get("async_eval"):
+            raise SurefootError("`async_eval` steps where no callback can see. Leave it out.")
+        policy = model.policy
+        keys = getattr(policy.observation_space, "spaces", ())
+        self._design = read_design(vars(type(policy)), model.policy_kwargs, model.use_sde, keys)
         self._first, self._total = model.num_timesteps, model._total_timesteps
         self._interval = self._checkpoint_interval()
         obs = normalize.get_original_obs() if normalize else model._last_obs
         self._source = open_source(self.training_env, self._task, obs, fresh=not self._first)
         try:
-            self._check_conversion(obs)
-            self._writer = self._open_writer()
+            spaces = self._design.spaces(self._source.task.spaces)
+            self._check_conversion(obs, spaces)
+            self._writer = self._open_writer(spaces)
+            self._source.read_like(self._writer.manifest.spaces, settled=self._begun)
         except BaseException:
             self._source.close()
             raise
@@ -112,6 +120,7 @@ class Recorder(BaseCallback):
         self._kept = self._logged if self._begun else -1, self._updates
         self._due, self._briefed_at = self._first + self._interval, -math.inf
         self._open = self._begun = True
+        atexit.register(self.close)
         self._commit()
 
     def _on_rollout_start(self) -> None:
@@ -119,7 +128,8 @@ class Recorder(BaseCallback):
         model, steps = self.model, self.model.num_timesteps
         if steps >= self._due and self._updates != self._kept[1]:
             self._due += ((steps - self._due) // self._interval + 1) * self._interval
-            self._keep_checkpoint()
+            with deferred_interrupts():
+                self._keep_checkpoint()
         if (
             isinstance(self._source, WrapperSource)
             and steps - self._briefed_at >= _BRIEFING_STEPS * model.n_envs
@@ -132,7 +142,8 @@ class Recorder(BaseCallback):
 
     def _on_step(self) -> bool:
         if time.monotonic() > self._deadline:
-            self._commit()
+            with deferred_interrupts():  # or the rows on their way to the log would be lost
+                self._commit()
         return True
 
     def _on_training_end(self) -> None:
@@ -151,12 +162,13 @@ class Recorder(BaseCallback):
             )
         return every or max(1, math.ceil(span / self._settings.checkpoints))
 
-    def _open_writer(self) -> RunWriter:
+    def _open_writer(self, spaces: Spaces) -> RunWriter:
         model, task = self.model, self._source.task
         if self._begun:
             writer = RunWriter(self.out)
             manifest = writer.manifest
-            if (manifest.task, manifest.spaces) != (task.record, task.spaces):
+            now = task.record, spaces.read_like(manifest.spaces), spaces.action
+            if now != (manifest.task, manifest.spaces, manifest.spaces.action):
                 writer.close()
                 raise SurefootError(f"{self.out} records another environment. Use a new Recorder.")
             manifest.status, manifest.policy, manifest.guard = "training", None, None
@@ -164,7 +176,7 @@ class Recorder(BaseCallback):
         else:
             settings = {
                 "algo": type(model).__name__.lower(),
-                "gamma": float(model.gamma),  # type: ignore[attr-defined]
+                "gamma": float(getattr(model, "gamma", DEFAULT_GAMMA)),
                 "seed": int(model.seed or 0),
                 "n_envs": model.n_envs,
             }
@@ -173,7 +185,7 @@ class Recorder(BaseCallback):
                 versions={"stable_baselines3": stable_baselines3.__version__},
                 task=task.record,
                 variant=list(task.variant),
-                spaces=task.spaces,
+                spaces=spaces,
                 settings=settings | task.settings,
             )
             writer = RunWriter(self.out, manifest, self._overwrite)
@@ -190,23 +202,24 @@ class Recorder(BaseCallback):
             )
         return writer
 
-    def _snapshot(self) -> Snapshot:
+    def _snapshot(self, spaces: Spaces | None = None) -> Snapshot:
         tensors = {name: t.cpu().numpy() for name, t in self.model.policy.state_dict().items()}
         normalize, statistics = self.model.get_vec_normalize_env(), None
         if normalize and normalize.norm_obs:
             by_key: Any = rms if isinstance(rms := normalize.obs_rms, dict) else {None: rms}
             moments = {key: (item.mean, item.var) for key, item in by_key.items()}
             statistics = Statistics(moments, normalize.epsilon, float(normalize.clip_obs))
-        return Snapshot(self._design, tensors, statistics, self._source.task.spaces)
+        return Snapshot(self._design, tensors, statistics, spaces or self._source.spaces)
 
-    def _check_conversion(self, obs: Any) -> None:
+    def _check_conversion(self, obs: Any, spaces: Spaces) -> None:
         """Layers that were swapped after the policy was built show in no setting."""
-        spaces, normalize = self._source.task.spaces, self.model.get_vec_normalize_env()
-        ours = self._snapshot().actor()(spaces.flatten(obs)[0])
+        normalize = self.model.get_vec_normalize_env()
+        spaces = spaces.centred_at(spaces.centre + spaces.flatten(obs)[0][0])
+        ours = self._snapshot(spaces).actor()(spaces.flatten(obs)[0])
         seen = normalize.normalize_obs(obs) if normalize else obs
         theirs = spaces.from_env(self.model.policy.predict(seen, deterministic=True)[0])
         # Discrete actions are left out: an untrained policy's may tie.
-        if not spaces.discrete and not np.allclose(ours, theirs, rtol=0, atol=1e-4):
+        if not spaces.discrete and not np.allclose(ours, theirs, rtol=1e-5, atol=1e-4):
             raise SurefootError(
                 "This policy cannot be converted exactly: it does not act as its `policy_kwargs` "
                 "and weights say. Choose its layers through `policy_kwargs` alone."
@@ -214,11 +227,11 @@ class Recorder(BaseCallback):
 
     def _file(self, unfinished: bool) -> None:
         for lane, rows in enumerate(self._source.drain()):
-            if rows is not None:
-                opens = np.isin(rows.origin, (Origin.OWN, Origin.CHOSEN))
-                self._writer.count("training", len(rows.obs), resets=opens.sum())
-                self._histories[lane].add(rows)
-                self._lanes.add(lane, rows)
+            opens = np.isin(rows.origin, (Origin.OWN, Origin.CHOSEN))
+            self._writer.count("training", len(rows.obs), resets=opens.sum())
+            self._histories[lane].add(rows)
+            self._lanes.add(lane, rows)
+        self._writer.manifest.spaces = self._source.spaces  # the first rows may have centred them
         if (rows := self._lanes.release(unfinished)) is not None:
             self._writer.append(rows)
             self._logged += len(rows.obs)

@@ -1,6 +1,6 @@
 """Telling whether a model trained under `VecNormalize`, which its zip does not say.
 
-A zip holds `_last_obs` and `_last_original_obs`. PPO and A2C set the second only under
+A zip holds `_last_obs` and `_last_original_obs`. PPO, A2C and ARS set the second only under
 `VecNormalize`. Off-policy models always set it: under `VecNormalize` the pair is one observation,
 scaled and raw, and otherwise it is two consecutive ones. So their pairs are compared with what the
 simulator really does.
@@ -36,7 +36,7 @@ def looks_normalised(
         for model in models
         if np.shape(model.last_obs) == np.shape(model.last_original_obs)
     ]
-    if not pairs or models[-1].design.family == "on-policy":
+    if not pairs or not models[-1].design.off_policy:
         return True, None
 
     def act(obs: Array) -> Array:
@@ -61,7 +61,7 @@ def saw_through(model: Saved, normaliser: Normaliser, scaled: Array) -> bool:
     seen, raw = model.last_obs, model.last_original_obs
     if raw is None:
         return seen is None
-    if model.design.family == "on-policy" or np.shape(seen) != np.shape(raw):
+    if not model.design.off_policy or np.shape(seen) != np.shape(raw):
         return True
     miss = np.abs(normaliser(raw) - seen)[:, scaled].mean()
     return bool(miss <= min(np.abs(raw - seen)[:, scaled].mean() + 1e-6, _DRIFT))

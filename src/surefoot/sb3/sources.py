@@ -1,30 +1,22 @@
 """Where the recorder's rows come from: `ChooseStarts` in each environment, or the vector itself."""
 
 import copy
-import re
-from contextlib import closing
-from dataclasses import replace
+from contextlib import suppress
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
 from surefoot.core.errors import BadNumber, SurefootError
-from surefoot.core.protocols import FailureRule
 from surefoot.core.records import Origin, Transitions
-from surefoot.envs.alterations import alterations
-from surefoot.envs.describe import describe
-from surefoot.envs.naming import make_registered
-from surefoot.envs.quick_check import Checked
-from surefoot.envs.reopening import UNSEEN
-from surefoot.envs.task import DEFAULT_CAP, Task, open_simulator
-from surefoot.sb3.lanes import select, stack, stateless_rows
-from surefoot.sb3.tasks import Description, as_registered, is_stock, is_transparent, layers
-from surefoot.sb3.wrapper import Briefing
+from surefoot.core.spaces import Spaces
+from surefoot.envs.task import Task
+from surefoot.sb3.lanes import select, stack, stateless_rows, unpack
+from surefoot.sb3.recognising import recognise
+from surefoot.sb3.tasks import MONITORS, Description, layers
+from surefoot.sb3.wrapper import ROW, Briefing
 
 _VEC_WRAPPERS = ("VecNormalize", "VecMonitor", "VecCheckNan", "VecVideoRecorder")
-_MONITORS = ("Monitor", "RecordEpisodeStatistics")
 
 
 class WrapperSource:
@@ -35,18 +27,33 @@ class WrapperSource:
         each: list[Description] = vector.env_method("surefoot_attach")
         steps, resets = np.sum([(d.checked.steps, d.checked.resets) for d in each], axis=0)
         self.task = each[0]._replace(checked=each[0].checked._replace(steps=steps, resets=resets))
+        self._steps: list[list[bytes]] = []
+        vars(vector)["step_wait"] = self._step
+
+    def read_like(self, run: Spaces, settled: bool) -> None:
+        """Give rows in the run's spaces. The wrappers have already found a centre."""
+        self.spaces = run
+        self._vector.env_method("surefoot_read_like", run)
 
     def brief(self, briefing: Briefing) -> None:
         """Hand the model to every environment."""
         self._vector.env_method("surefoot_brief", briefing)
 
-    def drain(self) -> list[Transitions | None]:
+    def drain(self) -> list[Transitions]:
         """Each environment's rows since the last call."""
-        return self._vector.env_method("surefoot_drain")
+        steps, self._steps = self._steps, []
+        return [unpack(lane, self.spaces) for lane in zip(*steps, strict=True)]
 
     def close(self) -> None:
         """Stop logging."""
-        self._vector.env_method("surefoot_detach")
+        vars(self._vector).pop("step_wait", None)
+        with suppress(EOFError, OSError):  # Ctrl-C has ended the workers too
+            self._vector.env_method("surefoot_detach")
+
+    def _step(self) -> Any:
+        result = type(self._vector).step_wait(self._vector)
+        self._steps.append([info.pop(ROW) for info in result[3]])
+        return result
 
 
 class VectorSource:
@@ -58,19 +65,26 @@ class VectorSource:
 
     def __init__(self, vector: VecEnv, task: Task, obs: Any, fresh: bool) -> None:
         self._vector, self._obs = vector, copy.deepcopy(obs)
-        self.task, self._rule = _recognise(vector, task)
+        self.task, self._rule = recognise(vector, task)
         self._origin = np.full(vector.num_envs, Origin.OWN if fresh else Origin.RESUMES)
         self._steps: list[tuple[Any, ...]] = []
         self._overheard = {"reset": self._reset, "step_async": self._act, "step_wait": self._step}
         vars(vector).update(self._overheard)
 
-    def drain(self) -> list[Transitions | None]:
+    def read_like(self, run: Spaces, settled: bool) -> None:
+        """Give rows in the run's spaces. Unless `settled`, the first rows decide their centre."""
+        self.spaces, self._settled = run, settled
+
+    def drain(self) -> list[Transitions]:
         """Each environment's rows since the last call."""
         steps, self._steps = self._steps, []
         if not steps:
             return []
-        columns, spaces = [stack(column) for column in zip(*steps, strict=True)], self.task.spaces
-        each: list[Transitions | None] = []
+        columns = [stack(column) for column in zip(*steps, strict=True)]
+        if not self._settled and self.spaces.precise.any():
+            seen = [self.spaces.flatten(obs, float)[0] for s in steps for obs in (s[0], s[3])]
+            self.read_like(self.spaces.centred_on(np.concatenate(seen)), settled=True)
+        each, spaces = [], self.spaces
         for lane in range(self._vector.num_envs):
             obs, action, reward, next_obs, *flags = (select(c, np.s_[:, lane]) for c in columns)
             obs, next_obs = spaces.flatten(obs)[0], spaces.flatten(next_obs)[0]
@@ -135,7 +149,7 @@ def open_source(env: VecEnv, task: Task, obs: Any, fresh: bool) -> WrapperSource
     if not any("ChooseStarts" in names for names in stacks):
         return VectorSource(env, task, obs, fresh)
     for names in stacks:
-        outermost = next((name for name in names if name not in _MONITORS), "another environment")
+        outermost = next((name for name in names if name not in MONITORS), "another environment")
         if outermost != "ChooseStarts":
             raise SurefootError(
                 f"ChooseStarts must see what the policy sees, but {outermost} lies outside it. "
@@ -147,42 +161,3 @@ def open_source(env: VecEnv, task: Task, obs: Any, fresh: bool) -> WrapperSource
             "The recorder takes it over."
         )
     return WrapperSource(env)
-
-
-def _recognise(vector: VecEnv, task: Task) -> tuple[Description, FailureRule | None]:
-    """The task and its failure rule, from an environment like those in training."""
-    found, cap = (vector.envs[0], None) if isinstance(vector, DummyVecEnv) else _in_worker(vector)
-    env = found if task.env is None else task.env
-    simulator = open_simulator(replace(task, env=env, episode_cap=cap), compiled=False)
-    record = as_registered(simulator)
-    simulator.close()
-    variant = simulator.variant
-    if isinstance(env, _Elsewhere):
-        record, variant = replace(record, name=env.name), (UNSEEN,)
-    spaces = describe(vector.observation_space, vector.action_space)
-    described = Description(record, variant, spaces, {"starts": "env"}, Checked(0))
-    return described, simulator.failure
-
-
-class _Elsewhere(gym.Env):
-    """The spaces of an environment that exists only in another process."""
-
-    def __init__(self, vector: VecEnv, name: str) -> None:
-        self.observation_space, self.action_space = vector.observation_space, vector.action_space
-        self.name = name
-
-
-def _in_worker(vector: VecEnv) -> tuple[Any, int]:
-    """A worker's environment, by its id if that makes it again, and its cap."""
-    (printed,) = vector.env_method("__str__", indices=0)
-    name = re.findall(r"<([^<> ]+)", printed)[-1]
-    limited = "TimeLimit" in layers(printed)
-    cap = vector.get_attr("_max_episode_steps", 0)[0] if limited else DEFAULT_CAP
-    # A worker dies if it is asked for what it cannot pickle, as other specs may be.
-    listed = name in gym.registry and isinstance(gym.registry[name].entry_point, str | type)
-    if listed and is_transparent(printed) and is_stock(vector.get_attr("spec", 0)[0]):
-        with closing(make_registered(name)) as stock:
-            altered = alterations(stock.unwrapped, lambda name: vector.get_attr(name, 0)[0])
-        if not altered:
-            return name, cap
-    return _Elsewhere(vector, name), cap

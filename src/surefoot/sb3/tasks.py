@@ -13,6 +13,8 @@ from surefoot.envs.inspection import TRANSPARENT
 from surefoot.envs.quick_check import Checked
 from surefoot.envs.simulator import Simulator
 
+MONITORS = ("Monitor", "RecordEpisodeStatistics")
+
 
 class Description(NamedTuple):
     """What a recorded run says about its environment."""
@@ -44,6 +46,14 @@ def is_stock(spec: EnvSpec | None) -> bool:
         for side in (spec, listed)
     )
     return ours == theirs and not listed.additional_wrappers
+
+
+def is_bare(simulator: Simulator) -> bool:
+    """Whether the simulator is what an id makes, down to its time limit, or was named by one."""
+    record = as_registered(simulator)
+    return simulator.record.registered or (
+        record.registered and record.episode_cap == gym.spec(record.name).max_episode_steps
+    )
 
 
 def as_registered(simulator: Simulator) -> TaskRecord:

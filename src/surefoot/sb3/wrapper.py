@@ -13,13 +13,17 @@ from surefoot.core.imports import import_named, is_import_path
 from surefoot.core.networks import Agent
 from surefoot.core.options import parse
 from surefoot.core.protocols import FailureRule
-from surefoot.core.records import Origin, Starts, Transitions, join, own_starts, take
+from surefoot.core.records import Origin, Starts, own_starts, take
 from surefoot.core.settings import StartSettings
+from surefoot.core.spaces import Spaces
 from surefoot.core.state_space import StateSpace
-from surefoot.envs.quick_check import Checked, quick_check
+from surefoot.envs.centring import centre_sensors
+from surefoot.envs.inspection import wrappers
+from surefoot.envs.quick_check import Checked, check_or_drop
 from surefoot.envs.simulator import Simulator
 from surefoot.envs.task import EnvLike, Task, open_simulator
-from surefoot.sb3.tasks import Description, as_registered
+from surefoot.sb3.lanes import pack, unpack
+from surefoot.sb3.tasks import MONITORS, Description, as_registered
 from surefoot.starts.choose import make_selector, next_starts
 from surefoot.starts.context import StartContext
 from surefoot.starts.history import History
@@ -27,7 +31,7 @@ from surefoot.starts.history import History
 _QUEUE_STEPS = 256  # starts that were chosen longer ago are stale
 _UNFILED_ROWS = 4096
 _OWN_RESET = own_starts(1, 0, stream(0, "unused"))
-_COLUMN_TYPES = "f4", "f4", "f4", "f4", "?", "?", "?", "i1", "f4", "f8"
+ROW = "surefoot_row"  # in `info`, until the recorder takes it out
 
 
 class Briefing(NamedTuple):
@@ -56,6 +60,16 @@ class _Overheard(gym.Wrapper):
     def step(self, action: Any) -> Any:
         self.result = self.env.step(action)
         return self.result
+
+
+class _Cut(gym.Wrapper):
+    """Truncates when told to. It lies beneath any monitor, which logs only the ends it sees."""
+
+    now = False
+
+    def step(self, action: Any) -> Any:
+        obs, reward, terminated, truncated, info = result = self.env.step(action)
+        return (obs, reward, terminated, truncated or not terminated, info) if self.now else result
 
 
 class ChooseStarts(gym.Wrapper):
@@ -92,18 +106,21 @@ class ChooseStarts(gym.Wrapper):
             starts = import_named(starts)
         custom = starts if callable(starts) else None
         self._settings = parse(StartSettings, settings | ({"starts": "custom"} if custom else {}))
+        self._checked = _check_unseen(simulator, chooses=self._settings.starts != "env")
         self._selector = make_selector(self._settings, simulator.state_space, custom)
         self._simulator, self._record = simulator, as_registered(simulator)
-        self._checked = _check_unseen(simulator) if self._selector else Checked(0)
+        monitors = [layer for layer in wrappers(self.env) if type(layer).__name__ in MONITORS]
+        self._cut = _Cut(monitors[-1].env if monitors else self.env)
+        if monitors:
+            monitors[-1].env = self._cut
         self._applies_cap = not isinstance(env, gym.Env)  # an instance brings its own limit
         simulator.env = self._overheard = _Overheard(simulator.env)
         self._history, self._seed = History(), secrets.randbits(63)
         self._briefing, self._briefed_at = Briefing(None, 0.99, 0.0, 0.0), 0
         self._queue: Starts | None = None
         self._queued_at = self._steps = 0
-        self._unfiled: list[tuple[Any, ...]] = []
-        self._undrained: list[Transitions] | None = None  # a list while a recorder listens
-        self._resting = self._begun = False
+        self._unfiled: list[bytes] = []
+        self._recorded = self._resting = self._begun = False
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         """Reset as asked, then move to the chosen start, beneath all inner wrappers."""
@@ -115,6 +132,8 @@ class ChooseStarts(gym.Wrapper):
         self._obs = self._simulator.reset(0, start.state[0] if chosen else None)
         self._opening = Origin.CHOSEN if chosen else Origin.OWN, start.score[0]
         self._steps_left = int(start.cut[0])
+        if self._applies_cap:
+            self._steps_left = min(self._steps_left, self._record.episode_cap)
         return self._overheard.result
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
@@ -122,14 +141,19 @@ class ChooseStarts(gym.Wrapper):
         if not self._begun:
             raise gym.error.ResetNeeded("Call reset before step.")
         state, taken = self._simulator.state(), np.array(action)
-        next_obs, reward, terminated, capped, failed = self._simulator.step(action)
-        raw, _, _, truncated, info = self._overheard.result
         self._steps_left -= 1
-        cut = self._steps_left <= 0 or (capped and self._applies_cap)
+        self._cut.now = cut = self._steps_left <= 0
+        try:
+            next_obs, reward, terminated, _, failed = self._simulator.step(action)
+        finally:
+            self._cut.now = False
+        raw, _, _, truncated, info = self._overheard.result
         truncated = bool(truncated or (cut and not terminated))
         if not self._resting:
-            ends = terminated, truncated and not terminated, failed
-            self._unfiled.append((self._obs, taken, reward, next_obs, *ends, *self._opening, state))
+            scalars = reward, terminated, truncated and not terminated, failed, *self._opening
+            self._unfiled.append(pack(self._obs, next_obs, taken, scalars, state))
+            if self._recorded:  # at once, for Ctrl-C ends a worker before anyone can ask it
+                info = {**info, ROW: self._unfiled[-1]}
             self._steps += 1
             if len(self._unfiled) >= _UNFILED_ROWS:
                 self._file()
@@ -140,9 +164,9 @@ class ChooseStarts(gym.Wrapper):
     # The recorder calls the next four through `VecEnv.env_method`, perhaps from another process.
 
     def surefoot_attach(self) -> Description:
-        """Begin keeping rows for a recorder, and describe the task."""
+        """Begin sending rows to a recorder, and describe the task."""
         self._file()
-        self._undrained, self._resting = [], False
+        self._recorded, self._resting = True, False
         if self._begun and self._opening[0] == Origin.FOLLOWS:
             self._opening = Origin.RESUMES, np.nan
         simulator, checked = self._simulator, self._checked
@@ -154,26 +178,21 @@ class ChooseStarts(gym.Wrapper):
         """Take the model as it stands."""
         self._briefing, self._briefed_at, self._queue = briefing, self._steps, None
 
-    def surefoot_drain(self) -> Transitions | None:
-        """The rows since the last call."""
-        self._file()
-        pieces, self._undrained = self._undrained, []
-        return join(pieces) if pieces else None
+    def surefoot_read_like(self, run: Spaces) -> None:
+        """Take the run's centre, which may be another copy's."""
+        own = self._simulator.spaces
+        self._simulator.spaces = spaces = own.read_like(run)
+        if self._begun:
+            self._obs = np.float32(self._obs + (own.centre - spaces.centre))
 
     def surefoot_detach(self) -> None:
         """Training is over: go back to the environment's own resets."""
-        self._undrained, self._resting = None, True
+        self._recorded, self._resting = False, True
 
     def _file(self) -> None:
-        if not self._unfiled:
-            return
-        obs, actions, *rest = zip(*self._unfiled, strict=True)
-        taken = self._simulator.spaces.from_env(np.array([np.ravel(a) for a in actions]))
-        rows = Transitions(*map(np.array, (obs, taken, *rest), _COLUMN_TYPES))
-        self._unfiled = []
-        self._history.add(rows)
-        if self._undrained is not None:
-            self._undrained.append(rows)
+        if self._unfiled:
+            self._history.add(unpack(self._unfiled, self._simulator.spaces))
+            self._unfiled = []
 
     def _next_start(self) -> Starts:
         stale = self._steps - self._queued_at > _QUEUE_STEPS
@@ -209,15 +228,17 @@ class ChooseStarts(gym.Wrapper):
         if self._briefing.agent is None:
             raise _NoModel(
                 f"starts={self._settings.starts!r} scores states with the model, which a recorder "
-                "hands over. Pass callback=surefoot.sb3.Recorder(out) to `learn`."
+                "hands over. Pass callback=surefoot.sb3.Recorder(out) to `learn`. ARS has no value "
+                "function to score with, so use starts='auto' there."
             )
         return self._briefing.agent
 
 
-def _check_unseen(simulator: Simulator) -> Checked:
-    """Try the state space. Its seeded resets must not leave all unseeded environments alike."""
+def _check_unseen(simulator: Simulator, chooses: bool) -> Checked:
+    """Try the sensors and state space. Seeded resets must not leave unseeded environments alike."""
     base = simulator.base
     generator = base._np_random, base._np_random_seed
-    checked = quick_check(simulator)
+    centre_sensors(simulator)
+    checked = check_or_drop(simulator) if chooses and simulator.state_space else Checked(0)
     base._np_random, base._np_random_seed = generator
-    return checked
+    return checked._replace(steps=simulator.steps, resets=simulator.resets)

@@ -1,0 +1,78 @@
+"""Telling which task a vector environment runs, without making another of the user's simulators."""
+
+import re
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import load_env_creator
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+
+from surefoot.core.protocols import FailureRule
+from surefoot.envs.alterations import alterations
+from surefoot.envs.describe import describe
+from surefoot.envs.naming import make_registered
+from surefoot.envs.quick_check import Checked
+from surefoot.envs.reopening import UNSEEN
+from surefoot.envs.task import DEFAULT_CAP, Task, open_simulator
+from surefoot.sb3.tasks import Description, as_registered, is_stock, is_transparent, layers
+
+_FREE_TO_MAKE = ("gymnasium.envs.", "surefoot.envs.")  # any other may hold a port or a licence
+
+
+def recognise(vector: VecEnv, task: Task) -> tuple[Description, FailureRule | None]:
+    """The task and its failure rule, from an environment like those in training."""
+    found, cap = (vector.envs[0], None) if isinstance(vector, DummyVecEnv) else _in_worker(vector)
+    env = found if task.env is None else task.env
+    with closing(open_simulator(replace(task, env=env, episode_cap=cap), False)) as simulator:
+        record, variant, checked = as_registered(simulator), simulator.variant, Checked(0)
+    if isinstance(env, _Elsewhere):
+        record, variant = replace(record, name=env.name, registered=env.registered), (UNSEEN,)
+        if env.registered and vector.has_attr("state_space"):
+            record = replace(record, state_space="built-in")
+        if not (simulator.failure or task.failure) and vector.has_attr("failure_rule"):
+            doubt = (
+                "The environment's `failure_rule` could not be read from its process, so no "
+                "failures were recorded. Give the Recorder `failure`, or use ChooseStarts."
+            )
+            checked = Checked(0, doubts=(doubt,))
+    spaces = describe(vector.observation_space, vector.action_space)
+    return Description(record, variant, spaces, {"starts": "env"}, checked), simulator.failure
+
+
+class _Elsewhere(gym.Env):
+    """An environment that exists only in another process. `maker` is known if it is registered."""
+
+    def __init__(self, vector: VecEnv, name: str, maker: Any = None) -> None:
+        self.observation_space, self.action_space = vector.observation_space, vector.action_space
+        self.name, self.registered = name, maker is not None
+        rule = getattr(maker, "failure_rule", None)
+        if callable(rule):
+            self.failure_rule: Any = partial(_ask_rule, vector)
+        elif isinstance(rule, str):
+            self.failure_rule = rule
+
+
+def _ask_rule(vector: VecEnv, *step: Any) -> bool:
+    return vector.env_method("failure_rule", *step, indices=0)[0]
+
+
+def _in_worker(vector: VecEnv) -> tuple[Any, int]:
+    """A worker's environment, by its id if that is free to make again, and its cap."""
+    (printed,) = vector.env_method("__str__", indices=0)
+    name = re.findall(r"<([^<> ]+)", printed)[-1]
+    limited = "TimeLimit" in layers(printed)
+    cap = vector.get_attr("_max_episode_steps", 0)[0] if limited else DEFAULT_CAP
+    # A worker dies if it is asked for what it cannot pickle, as other specs may be.
+    entry = gym.registry[name].entry_point if name in gym.registry else None
+    listed = isinstance(entry, str | type) and is_transparent(printed)
+    if not (listed and is_stock(vector.get_attr("spec", 0)[0])):
+        return _Elsewhere(vector, name), cap
+    maker = load_env_creator(entry) if isinstance(entry, str) else entry
+    if not maker.__module__.startswith(_FREE_TO_MAKE):
+        return _Elsewhere(vector, name, maker), cap
+    with closing(make_registered(name)) as stock:
+        altered = alterations(stock.unwrapped, lambda name: vector.get_attr(name, 0)[0])
+    return _Elsewhere(vector, name) if altered else name, cap
