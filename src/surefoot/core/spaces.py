@@ -48,7 +48,7 @@ class Part:
         try:
             for key in self.path:
                 obs = obs[key]
-            values = np.array(obs, dtype=np.float64 if self.centre else dtype)
+            values: Array = np.array(obs, dtype=np.float64 if self.centre else dtype)
         except (LookupError, TypeError, ValueError) as error:
             raise SurefootError(
                 f"{self._name} could not be read as numbers of shape {self.shape} ({error!r}). "

@@ -63,14 +63,13 @@ def fit_support(run: Run, further: list[Array] | None = None) -> Support:
 
     varies = (most > least) & ~spaces.one_hot
     half = np.where(varies, (most - least) / 2, 1)
-    normaliser = Normaliser(np.float32(obs.mean(0))[None], np.float32(half)[None])
+    normaliser = Normaliser(*np.array([[obs.mean(0)], [half]], np.float32))
     basis = _basis(varies)
     x = normaliser(obs) @ basis
     variances, axes = np.linalg.eigh(x.T @ x / len(x))
     axes /= np.sqrt(variances + _RIDGE**2)
-    landmarks, radius = _cover(np.float32(x @ axes))
-    box = _possible(spaces, low, high, least, most)
-    return Support(*box, normaliser, np.float32(basis @ axes), *landmarks, radius)
+    low, high = _possible(spaces, low, high, least, most)
+    return Support(low, high, normaliser, np.float32(basis @ axes), *_cover(np.float32(x @ axes)))
 
 
 def guess_support(normaliser: Normaliser, spaces: Spaces) -> Support:
@@ -80,10 +79,10 @@ def guess_support(normaliser: Normaliser, spaces: Spaces) -> Support:
     """
     mean, size = normaliser.mean[0], spaces.obs_size
     reach = max(3.5, size**2 / 8) * normaliser.scale[0]
-    box = _possible(spaces, mean - reach, mean + reach, mean, mean)
-    basis = np.float32(_basis(~spaces.one_hot))
+    low, high = _possible(spaces, mean - reach, mean + reach, mean, mean)
+    basis = _basis(~spaces.one_hot).astype(np.float32)
     origin = np.zeros((basis.shape[1], 1), np.float32)
-    return Support(*box, normaliser, basis, origin, origin[0].copy(), 2.0 + size)
+    return Support(low, high, normaliser, basis, origin, origin[0].copy(), 2.0 + size)
 
 
 def _edge(obs: Array, most: Array, width: Array, failures: Array) -> Array:
@@ -113,14 +112,14 @@ def _possible(spaces: Spaces, low: Array, high: Array, least: Array, most: Array
 
 def _basis(used: Array) -> Array:
     """Orthonormal directions among the `used` coordinates. Random ones keep distances best."""
-    count = np.count_nonzero(used)
+    count = int(used.sum())
     drawn = stream(0, "support").normal(size=(count, min(count, _MOST_DIRECTIONS)))
     basis = np.zeros((len(used), max(drawn.shape[1], 1)))
     basis[used, : drawn.shape[1]] = np.linalg.qr(drawn)[0]
     return basis
 
 
-def _cover(z: Array) -> tuple[tuple[Array, Array], float]:
+def _cover(z: Array) -> tuple[Array, Array, float]:
     """Landmarks by farthest-point traversal (Gonzalez, 1985), and a radius that new rows keep to.
 
     The first half come from half of the rows, and the other rows then show how far new ones lie.
@@ -133,4 +132,4 @@ def _cover(z: Array) -> tuple[tuple[Array, Array], float]:
             radius = _LEEWAY * max(float(gaps.max()), 0) ** 0.5
         picks.append(int(np.where(held & early, -1, gaps).argmax()))
     # Between the few values of a discrete coordinate, a whole deviation is still near.
-    return (np.ascontiguousarray(z[picks].T), lengths[picks]), max(radius, 1.0)
+    return np.ascontiguousarray(z[picks].T), lengths[picks], max(radius, 1.0)

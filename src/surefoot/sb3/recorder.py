@@ -232,9 +232,9 @@ class Recorder(BaseCallback):
             self._histories[lane].add(rows)
             self._lanes.add(lane, rows)
         self._writer.manifest.spaces = self._source.spaces  # the first rows may have centred them
-        if (rows := self._lanes.release(unfinished)) is not None:
-            self._writer.append(rows)
-            self._logged += len(rows.obs)
+        if (ready := self._lanes.release(unfinished)) is not None:
+            self._writer.append(ready)
+            self._logged += len(ready.obs)
 
     def _keep_checkpoint(self) -> None:
         self._file(unfinished=True)
