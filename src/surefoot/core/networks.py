@@ -91,7 +91,7 @@ def identity_normaliser(obs_size: int) -> Normaliser:
 
 def standardiser(mean: Array, spread: Array, one_hot: Array) -> Normaliser:
     """A normaliser from measured moments. One-hot and constant coordinates keep their scale."""
-    constant = spread <= 1e-6 * np.abs(mean) + 1e-30
+    constant = spread <= 1e-7 * np.abs(mean) + 1e-30  # one rounding step
     return Normaliser(
         np.where(one_hot, 0, mean).astype(np.float32)[None],
         np.where(one_hot | constant, 1, spread).astype(np.float32)[None],
@@ -110,13 +110,16 @@ class Actor(Model):
     net: MLP
     head: Literal["argmax", "tanh", "clip"] = static()
     mean_limit: float | None = static(default=None)  # clips before the tanh
+    bounds: Array = None  # (..., 2, action_width): where `clip` clips, if not at -1 and 1
 
     def __call__(self, obs: Array) -> Array:
         out = self.net(self.normaliser(obs))
         if self.head == "argmax":
             return greedy(out)
         if self.head == "clip":
-            return clip(out, -1.0, 1.0)
+            if self.bounds is None:
+                return clip(out, -1.0, 1.0)
+            return clip(out, self.bounds[..., :1, :], self.bounds[..., 1:, :])
         if self.mean_limit is not None:
             out = clip(out, -self.mean_limit, self.mean_limit)
         return namespace(out).tanh(out)
