@@ -152,11 +152,6 @@ def test_wrappers_and_frame_stacks_see_the_chosen_start():
     assert abs(simulator.reset(0)).max() <= 0.1
 
 
-def test_a_rule_that_reads_rewards_is_dropped_under_a_wrapper():
-    env = gym.wrappers.ClipReward(gym.make("CliffWalking-v1"), -1, 1)
-    assert open_simulator(Task(env)).failure is None
-
-
 def test_diverged_physics_is_never_logged_as_safe():
     simulator = open_simulator(Task("InvertedPendulum-v5"))
     simulator.reset(0, [0, 0, 1e12, 1e12])

@@ -2,7 +2,6 @@
 
 import sys
 from dataclasses import replace
-from types import SimpleNamespace
 
 import gymnasium as gym
 import pytest
@@ -12,12 +11,15 @@ import surefoot
 from surefoot import SurefootError
 from surefoot.envs.reopening import reopen_simulator
 from surefoot.envs.task import Task, open_simulator
+from surefoot.runs.manifest import Manifest
 
 
 def stored(task, **changes):
     first = open_simulator(task)
     record = replace(first.record, **changes)
-    return SimpleNamespace(task=record, variant=first.variant, spaces=first.spaces)
+    manifest = Manifest(source="test", task=record, spaces=first.spaces, settings={})
+    manifest.set_variant(list(first.variant))
+    return manifest
 
 
 def reopened(task, given=None):
@@ -68,8 +70,8 @@ def test_a_cap_beyond_an_inner_time_limit_is_refused():
 def test_another_variant_may_be_measured_but_never_passes_for_the_runs(pole_copy):
     heavy = gym.make("CartPole-v1")
     heavy.unwrapped.gravity = 20.0
-    with pytest.raises(SurefootError, match="gravity=20"):
+    with pytest.raises(SurefootError, match="in gravity"):
         surefoot.build_ensemble(pole_copy, env=heavy)
-    assert "gravity=20" in surefoot.evaluate(pole_copy, env=heavy, episodes=2)["env_differs"]
+    assert "in gravity" in surefoot.evaluate(pole_copy, env=heavy, episodes=2)["env_differs"]
     assert "evaluations" not in surefoot.Run(pole_copy.path).manifest.results
     assert not surefoot.evaluate(pole_copy, env=gym.make("CartPole-v1"), episodes=2)["env_differs"]

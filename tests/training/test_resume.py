@@ -42,15 +42,17 @@ def ctrl_c(result=None):
 
 
 def test_ctrl_c_loses_nothing_and_a_declared_state_resumes_exactly(tmp_path, unbroken):
+    replayed = 0
     for stop in 1, 13, 86, 57:  # the third falls on a checkpoint
-        env = Drift({stop: ctrl_c})
+        env = Drift({replayed + stop: ctrl_c})
         with pytest.raises(KeyboardInterrupt):
             drift.train(env, tmp_path, resume=True)
-        assert env.steps == stop
+        assert env.steps == replayed + stop
+        replayed = sum(excerpt.steps for excerpt in Run(tmp_path).manifest.identity.first)
         assert surefoot.evaluate(tmp_path, env=Drift(), episodes=2)["episodes"] == 2
     env = Drift()
     run = drift.train(env, tmp_path, resume=True)
-    assert env.steps == 300 - 157
+    assert env.steps == replayed + 300 - 157
     assert_same_training(run, unbroken)
 
 
@@ -94,8 +96,8 @@ def test_with_no_state_space_the_steps_on_disk_are_reused(tmp_path, monkeypatch)
     drift.train(Drift(crash), tmp_path / "run", **settings)
     env = Drift()
     run = drift.train(env, crashed, resume=True, **settings)
-    assert env.steps == 36
-    assert run.ledger == {"training": 60, "repeated": 1}
+    assert env.steps == 36 + 20
+    assert run.ledger == {"training": 60, "repeated": 1, "check": 20}
     log = run.log()
     assert log.origin[24]
     assert not log.terminated[23]
@@ -103,7 +105,7 @@ def test_with_no_state_space_the_steps_on_disk_are_reused(tmp_path, monkeypatch)
 
 def test_a_full_disk_at_any_write_leaves_a_run_that_resumes(tmp_path, unbroken, monkeypatch):
     real = os.fsync
-    for failing in range(7, 14):
+    for failing in range(13, 24):
         out, full = tmp_path / str(failing), raising(OSError(errno.ENOSPC, "No space left"))
         monkeypatch.setattr(os, "fsync", on_call(failing, full, real))
         first, second = Drift(), Drift()

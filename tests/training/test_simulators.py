@@ -36,7 +36,7 @@ def test_a_bad_step_stops_the_run_and_is_not_logged(fault, message, tmp_path):
 
 
 def test_a_resumed_run_names_its_own_step(tmp_path):
-    for since_opening, in_run in (70, 70), (10, 79):
+    for since_opening, in_run in (70, 70), (30, 79):
         with pytest.raises(BadNumber, match=f"at step {in_run} "):
             drift.train(Drift({since_opening: replacing(1, np.inf)}), tmp_path, resume=True)
 

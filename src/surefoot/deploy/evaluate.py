@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from surefoot.core.arrays import Array, stream
-from surefoot.core.errors import SurefootError
+from surefoot.core.errors import SurefootError, explaining_memory
 from surefoot.core.options import parse
 from surefoot.core.protocols import FailureRule
 from surefoot.core.records import join, take
@@ -18,12 +18,12 @@ from surefoot.ensemble.build import visited_states
 from surefoot.ensemble.critic import without_idle_members
 from surefoot.ensemble.delivery import stored_policy
 from surefoot.ensemble.own import VoteFunction
-from surefoot.envs.reopening import reopen_simulator, variant_difference
+from surefoot.envs.reopening import reopen_simulator
 from surefoot.envs.simulator import Simulator
 from surefoot.envs.task import EnvLike, Task
 from surefoot.evaluation.noise import Sensors, distortion, parse_noise
 from surefoot.evaluation.rollouts import draw_starts, rollout
-from surefoot.evaluation.statistics import paired_difference, summarise
+from surefoot.evaluation.statistics import compare, summarise
 from surefoot.runs.run import Run, RunLike
 from surefoot.runs.writer import RunWriter
 
@@ -31,6 +31,7 @@ _MOST_EPISODES = 1_000_000
 _KEPT_EVALUATIONS = 50
 
 
+@explaining_memory()
 def evaluate(
     run: RunLike,
     *,
@@ -48,8 +49,8 @@ def evaluate(
         noise: `KIND:LEVEL` or `KIND:LEVEL,LEVEL,...`, once or as a list. All levels run in one
             batch from the same starts. Each has an entry under `"noise"`, and the top-level
             figures are the first one's.
-        env: The environment, needed when the run did not come from a registered id. If its
-            arguments or wrappers differ from the run's, `"env_differs"` says how, and the result
+        env: The environment, needed when the run did not come from a registered id. If it or
+            its failure rule differs from the run's, `"env_differs"` says how, and the result
             stays out of the run.
         failure: The failure rule, needed when the run's was a function.
         state_space: The state space, for wide starts in a simulator of your own.
@@ -81,14 +82,14 @@ def evaluate(
     result = dataclasses.asdict(asked) | each[0]
     result |= {
         "env": simulator.record.name,
-        "env_differs": variant_difference(manifest, simulator),
+        "env_differs": simulator.differs,
         "episode_cap": simulator.record.episode_cap,
         "compiled": simulator.port is not None,
         "steps": int(episodes.lengths.sum()),
         "noise": [n._asdict() | summary for n, summary in zip(noises, each, strict=False)],
     }
     if not result["env_differs"]:
-        _note_in_run(stored, result, len(episodes.returns))
+        _note_in_run(stored, simulator, result, len(episodes.returns))
     return result
 
 
@@ -106,7 +107,7 @@ def closing_comparison(writer: RunWriter, simulator: Simulator, count: int, seed
         "compiled": simulator.port is not None,
         "delivered": summarise(delivered, has_rule),
         "last": summarise(last, has_rule),
-        "comparison": None if same else paired_difference(delivered.returns, last.returns),
+        "comparison": None if same else compare(delivered, last),
     }
 
 
@@ -122,7 +123,7 @@ def _sensors(run: Run, simulator: Simulator, units: str) -> Sensors:
     return Sensors(unit, obs.min(0), obs.max(0))
 
 
-def _note_in_run(run: Run, result: dict[str, Any], episodes: int) -> None:
+def _note_in_run(run: Run, simulator: Simulator, result: dict[str, Any], episodes: int) -> None:
     """A run that is read-only, or still in training, is measured all the same."""
     with suppress(SurefootError, OSError), RunWriter(run) as writer:
         manifest = writer.manifest
@@ -131,6 +132,7 @@ def _note_in_run(run: Run, result: dict[str, Any], episodes: int) -> None:
             earlier = manifest.results.get("evaluations", [])
             manifest.results["evaluations"] = [*earlier, brief][-_KEPT_EVALUATIONS:]
             writer.count("evaluation", result["steps"], resets=episodes)
+            writer.count_check(simulator)
             writer.commit()
 
 

@@ -8,9 +8,11 @@ from msgspec.structs import replace
 from surefoot.core.errors import SurefootError, import_extra
 from surefoot.deploy.policy import load
 from surefoot.ensemble.delivery import read_delivery
+from surefoot.ensemble.guard import read_guard
 from surefoot.ensemble.own import OwnVote
 from surefoot.runs.files import read_tensors, write_atomically
 from surefoot.runs.run import Run, RunLike
+from surefoot.runs.trees import to_tensors
 from surefoot.runs.writer import RunWriter, check_free
 
 
@@ -27,14 +29,16 @@ def export(
         run: The run's folder.
         onnx: The file for the graph. It needs the `onnx` extra.
         copy: The folder for a copy that `load` opens with no environment installed.
-        overwrite: Replace a run in `copy`, or a file whose name does not end in `.onnx`.
+        overwrite: Replace a run in `copy`, or a file in `onnx` that is no graph of Surefoot's.
     """
     if onnx is None and copy is None:
         raise SurefootError("Say what to write: `onnx` (--onnx FILE) or `copy` (--copy FOLDER).")
     stored = Run(run)
     file, folder = (None if path is None else Path(path).expanduser() for path in (onnx, copy))
-    if file and file.exists() and (file.is_dir() or not (overwrite or file.suffix == ".onnx")):
-        raise SurefootError(f"{file} exists and is no ONNX file. Name a file that ends in .onnx.")
+    if file and file.exists() and (file.is_dir() or not (overwrite or _is_our_graph(file))):
+        raise SurefootError(
+            f"{file} exists and is no ONNX file that Surefoot wrote. Name another file."
+        )
     if folder and folder.resolve() == stored.path.resolve():
         raise SurefootError(f"{folder} is the run itself. Name another folder for the copy.")
     if folder:
@@ -47,6 +51,15 @@ def export(
         write_atomically(file, model)
         result |= {"onnx": str(file), "onnx_bytes": len(model)} | facts
     return result
+
+
+def _is_our_graph(file: Path) -> bool:
+    onnx = import_extra("onnx", "onnx")
+    try:
+        graph = onnx.load_from_string(file.read_bytes()).graph
+    except import_extra("google.protobuf.message", "onnx").DecodeError:
+        return False
+    return {"action", "member"} <= {value.name for value in graph.output}
 
 
 def _graph(run: Run) -> tuple[bytes, dict[str, Any]]:
@@ -67,15 +80,20 @@ def _graph(run: Run) -> tuple[bytes, dict[str, Any]]:
 
 def _write_copy(run: Run, folder: Path, overwrite: bool) -> int:
     note = "This is a copy for deployment. It has no log, so it cannot be trained on or rebuilt."
-    manifest = replace(run.manifest, log=[], resume=None, notes=list(run.manifest.notes))
-    if manifest.status == "training":
+    manifest = replace(run.manifest, log=[], resume=None, guard=None, notes=[*run.manifest.notes])
+    if manifest.status == "training" and not manifest.kept:
         fix = "train --resume" if run.manifest.resume else f"ensemble {run.path}"
         raise SurefootError(f"{run.path} is unfinished. Finish it first, with: surefoot {fix}")
     for file in manifest.files():
         read_tensors(run.path, file)  # a damaged run is refused before anything is written
+    guard = read_guard(run)  # completed from the log, if it is of format 1
+    if manifest.kept:  # the copy is of the finished run that is being extended
+        manifest.status = "complete"
     with RunWriter(folder, manifest, overwrite) as writer:
         for file in manifest.files():
-            write_atomically(folder / file.path, (run.path / file.path).read_bytes())
+            writer.put(file, (run.path / file.path).read_bytes())
+        if guard:
+            manifest.guard = writer.store("policy/guard", to_tensors(guard))
         writer.note(note)
         writer.commit()
     return sum(file.size for file in manifest.files())

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from surefoot.core.arrays import stream
-from surefoot.core.errors import SurefootError
+from surefoot.core.errors import SurefootError, explaining_memory
 from surefoot.core.guard_settings import QualitySettings
 from surefoot.core.options import parse
 from surefoot.core.protocols import FailureRule
@@ -34,6 +34,7 @@ from surefoot.runs.writer import RunWriter
 _MOST_STEPS = 50_000_000
 
 
+@explaining_memory()
 def risk_quality(
     run: RunLike,
     *,
@@ -89,6 +90,7 @@ def risk_quality(
     # A run that is read-only, or in use, is measured all the same.
     with suppress(SurefootError, OSError), RunWriter(stored) as writer:
         writer.count("evaluation", result["steps"], resets=len(traces))
+        writer.count_check(simulator)
         writer.commit()
     return result
 
@@ -98,8 +100,10 @@ def _alarms(traces: Sequence[Trace], guard: Guard, threshold: float, notice: int
     safe = (labelled(t, guard.horizon, guard.length) for t in traces if not t.failed.any())
     false_alarms = np.array([risks.max() >= threshold for risks, _ in safe], bool)
     result: dict[str, Any] = {"failing_episodes": len(missed)}
+    # Copies of one episode are one episode.
+    varied = any(not np.array_equal(trace.scores, traces[0].scores) for trace in traces)
     for name, flags in (("missed", missed), ("false_alarms", false_alarms)):
         count, hits = len(flags), int(flags.sum())
         result[name] = hits / count if count else None
-        result[f"{name}_interval"] = rate_interval(hits, count) if count else None
+        result[f"{name}_interval"] = rate_interval(hits, count) if count and varied else None
     return result

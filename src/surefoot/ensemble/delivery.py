@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from surefoot.core.errors import BadFile, SurefootError
+from surefoot.core.guard_settings import GuardSettings
 from surefoot.core.model import Model, static
 from surefoot.core.networks import Pool
 from surefoot.ensemble.critic import Critic, CriticVote
@@ -12,9 +13,12 @@ from surefoot.ensemble.own import OwnVote, VoteFunction, own_function
 from surefoot.ensemble.risk_models import RiskNetwork, RiskTable, RiskVote
 from surefoot.ensemble.voting import Alone, Among, Average, Ensemble, Majority, single
 from surefoot.runs.files import read_tensors
+from surefoot.runs.manifest import Manifest
 from surefoot.runs.run import ACTOR_CLASSES, Run
 from surefoot.runs.trees import from_tensors, to_tensors
 from surefoot.runs.writer import RunWriter
+
+FEWEST_HORIZONS = 5  # of steps; with fewer, nothing could be called calibrated
 
 
 class Delivery(Model):
@@ -33,7 +37,13 @@ def store_delivery(writer: RunWriter, delivery: Delivery | None) -> None:
     if delivery and isinstance(delivery.ensemble.vote, OwnVote):  # a run stores no code
         delivery = replace(delivery, ensemble=replace(delivery.ensemble, vote=OwnVote(None, 0)))
     file = writer.store("policy/ensemble", to_tensors(delivery)) if delivery else None
-    writer.manifest.policy = file
+    writer.manifest.policy, writer.manifest.kept = file, None
+
+
+def steps_to_keep_risk(manifest: Manifest, settings: GuardSettings) -> int:
+    """The calibration that a new policy needs at least, if the one it replaces states a risk."""
+    shortest = min(settings.horizon, manifest.task.episode_cap)
+    return FEWEST_HORIZONS * shortest if manifest.guard else 0
 
 
 def read_delivery(run: Run) -> Delivery | None:
@@ -89,7 +99,8 @@ def _named(run: Run, name: str | int) -> Ensemble:
         raise SurefootError(
             f"`policy` cannot be {name!r}. Use delivered, ensemble, last or a checkpoint's index."
         )
-    if name in ("delivered", "last") and run.manifest.latest:
-        return single(run.read_actor(run.manifest.latest), len(run.manifest.checkpoints))
+    file = (name == "delivered" and run.manifest.kept) or run.manifest.latest
+    if name in ("delivered", "last") and file:
+        return single(run.read_actor(file), run.index_of(file))
     index = -1 if name in ("delivered", "last") else int(name)
     return single(run.actor(index), index % len(run.manifest.checkpoints))

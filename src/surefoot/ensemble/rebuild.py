@@ -10,17 +10,22 @@ from typing import Any
 import numpy as np
 
 from surefoot.core.ensemble_settings import EnsembleSettings, RebuildSettings
-from surefoot.core.errors import SurefootError
-from surefoot.core.options import parse
+from surefoot.core.errors import SurefootError, explaining_memory
+from surefoot.core.options import parse, part
 from surefoot.core.protocols import FailureRule
 from surefoot.core.records import Transitions
 from surefoot.core.state_space import StateSpace
+from surefoot.core.task_record import Identity
 from surefoot.ensemble.build import Reserve, deliver, race_reserve, reserve
+from surefoot.ensemble.delivery import steps_to_keep_risk
+from surefoot.ensemble.guard import why_no_risk
 from surefoot.ensemble.own import own_functions
 from surefoot.ensemble.recipe import check_recipe
-from surefoot.envs.reopening import reopen_simulator, variant_difference
+from surefoot.envs.reopening import UNSEEN, reopen_simulator, variant_difference
 from surefoot.envs.simulator import Simulator
 from surefoot.envs.task import EnvLike, Task
+from surefoot.envs.variant import RULE
+from surefoot.runs.derived import is_foreign
 from surefoot.runs.manifest import Manifest
 from surefoot.runs.merge import Relabel, merge, merged_manifest
 from surefoot.runs.run import Run, RunLike
@@ -30,6 +35,7 @@ from surefoot.runs.writer import RunWriter
 _INHERITED = ("seed", "compiled", "horizon", "critic_", "risk_gamma", "risk_tolerance")
 
 
+@explaining_memory()
 def build_ensemble(
     runs: RunLike | Iterable[RunLike],
     *,
@@ -44,7 +50,8 @@ def build_ensemble(
     """Build or rebuild the ensemble of one run, or of several together.
 
     Steps that this takes are added to the ledger. With no simulator at hand it works from the log,
-    skips validation, the race and calibration, and says so in the summary.
+    skips validation, the race and calibration, and says so in the summary. A run that states a
+    risk is rebuilt in place only if the new policy gets one too, or `calibration_steps` is 0.
 
     Args:
         runs: A run's folder, or several.
@@ -72,27 +79,76 @@ def build_ensemble(
         rule = _failure_kind(manifest, simulator, failure)
         relabel = _relabelling(sources, rule, out)
         check_recipe(asked, manifest.spaces, rule != "none")
+        keeps_risk = rule != "none" and asked.calibration_steps != 0
+        least = keeps_risk * max(steps_to_keep_risk(run.manifest, asked) for run in sources)
+        if out is None and least:
+            _check_risk_can_stay(sources[0], asked, least, absent)
         writer = stack.enter_context(
             RunWriter(sources[0]) if out is None else RunWriter(out, manifest, overwrite)
         )
         if out is not None:
             merge(writer, sources, asked.as_of, relabel)
-            if simulator and env is not None:
-                if difference := variant_difference(manifest, simulator):
-                    writer.note(difference)
-                manifest.task, manifest.variant = simulator.record, list(simulator.variant)
-        elif simulator:  # a build that is interrupted leaves its steps in the ledger
-            stack.enter_context(simulator.metered(writer.odometer.add))
-        writer.manifest.task = dataclasses.replace(writer.manifest.task, failure=rule)
+            if simulator:
+                _adopt(writer, sources, simulator, named=env is not None)
+        if simulator:
+            writer.count_check(simulator)
+            if out is None:  # a build that is interrupted leaves its steps in the ledger
+                stack.enter_context(simulator.metered(writer.odometer.add))
+        _record_settings(writer.manifest, asked, rule)
         steps, open_ended = _budget(writer.run, asked)
+        if least and asked.calibration_steps is None and (out is None or method != "none"):
+            # In place, as many steps as backed the risk so far, and so any promised miss rate.
+            earlier = (writer.run.summary["risk"] or {}).get("steps", 0)
+            steps = steps._replace(calibration=max(steps.calibration, least, earlier))
         deliver(writer, asked, simulator, steps, asked.seed, open_ended, absent)
+        if out is None and least and not writer.manifest.guard:
+            raise _risk_lost(sources[0], why_no_risk(writer.run))
+        writer.manifest.results["ensemble"]["seed"] = asked.seed
         if writer.manifest.source != "surefoot":  # nothing else is left to do for it
             writer.manifest.status = "complete"
         writer.commit()
-        (writer.path / "report.html").unlink(missing_ok=True)  # it described the old policy
-        if out is not None:
-            (writer.path / "metrics.csv").unlink(missing_ok=True)  # of a run that was overwritten
+        if not is_foreign(page := writer.path / "report.html"):
+            page.unlink(missing_ok=True)  # it described the old policy
         return Run(writer.path)
+
+
+def _check_risk_can_stay(run: Run, asked: RebuildSettings, least: int, absent: str) -> None:
+    if absent:
+        raise _risk_lost(run, f"Calibration needs the simulator. {absent}")
+    if (asked.calibration_steps or least) < least:
+        raise _risk_lost(run, f"Raise `calibration_steps` to at least {least:,}.")
+
+
+def _risk_lost(run: Run, reason: str) -> SurefootError:
+    return SurefootError(
+        f"{run.path} states a risk, and its new policy would not, so the run is left as it was. "
+        f"{reason} For an ensemble with no risk, name a new folder as `out` (--out)."
+    )
+
+
+def _adopt(writer: RunWriter, sources: Sequence[Run], simulator: Simulator, named: bool) -> None:
+    """Make a new run the simulator's, and say which of its sources were made on another."""
+    manifest = writer.manifest
+    others = (variant_difference(run.manifest, simulator) for run in sources[1:])
+    for difference in filter(None, (simulator.differs, *others)):
+        writer.note(f"A run that this one is built from had another task. {difference}")
+    if named:
+        manifest.task = simulator.record
+        if simulator.differs or UNSEEN in manifest.variant:
+            manifest.identity = Identity()
+            manifest.set_variant(list(simulator.variant))
+
+
+def _record_settings(manifest: Manifest, asked: RebuildSettings, rule: Any) -> None:
+    """The settings now describe this ensemble. Those that they replace are kept for resuming."""
+    own = dataclasses.asdict(part(asked, EnsembleSettings))
+    if manifest.resume:
+        replaced = {name: manifest.settings.get(name) for name in own}
+        manifest.results.setdefault("trained_with", replaced)
+    manifest.settings = manifest.settings | own
+    if rule != manifest.task.failure:
+        manifest.task = dataclasses.replace(manifest.task, failure=rule)
+        manifest.variant = [entry for entry in manifest.variant if not entry.startswith(RULE)]
 
 
 def _check_folders(sources: Sequence[Run], out: RunLike | None, as_of: int | None) -> None:
@@ -125,7 +181,7 @@ def _simulator(
 ) -> tuple[Simulator | None, str]:
     """The run's simulator, or why there is none. One that the user names must open."""
     try:
-        return reopen_simulator(manifest, given, compiled, any_variant=new_run), ""
+        return reopen_simulator(manifest, given, compiled, new_run, any_rule=True), ""
     except SurefootError as error:
         if given.env is not None or given.state_space is not None:
             raise

@@ -12,7 +12,9 @@ from surefoot.core.errors import SurefootError
 from surefoot.core.options import parse
 from surefoot.core.protocols import FailureRule
 from surefoot.core.state_space import StateSpace
-from surefoot.envs.quick_check import agree, blaming, quick_check, random_actions
+from surefoot.envs.centring import centre_sensors
+from surefoot.envs.describe import check_action_limits
+from surefoot.envs.quick_check import agree, blaming, check_or_drop, ignored_mask, random_actions
 from surefoot.envs.simulator import Outcome, Simulator
 from surefoot.envs.task import EnvLike, Task, open_simulator
 
@@ -43,8 +45,9 @@ def check(
     task = Task(env, failure, state_space, asked.episode_cap)
     findings: list[dict[str, str]] = []
     with closing(open_simulator(task, compiled=False)) as simulator:
+        check_action_limits(simulator.spaces)
         trial = _Trial(simulator, asked)
-        for name, examine in trial.checks().items():
+        for name, examine in trial.checks():
             try:
                 with blaming("The simulator or its failure rule", "Fix it, and check again."):
                     found = list(examine())
@@ -82,14 +85,20 @@ class _Trial:
         self._rng, self._share = stream(settings.seed, "check"), settings.steps // 25
         self._visited: list[_Step] = []
 
-    def checks(self) -> dict[str, Callable[[], Iterator[Finding]]]:
-        checks = {"declaration": self.declaration, "failure": self.failure, "replay": self.replay}
+    def checks(self) -> Iterator[tuple[str, Callable[[], Iterator[Finding]]]]:
+        yield "declaration", self.declaration
+        yield from {"failure": self.failure, "mask": self.mask, "replay": self.replay}.items()
         if self._space:
-            checks |= {"effect": self.effect, "restore": self.restore, "starts": self.starts}
-        return checks
+            yield from {
+                "effect": self.effect,
+                "restore": self.restore,
+                "starts": self.starts,
+            }.items()
 
     def declaration(self) -> Iterator[Finding]:
-        doubts = quick_check(self._simulator).doubts
+        centre_sensors(self._simulator)
+        doubts = check_or_drop(self._simulator).doubts
+        self._space = self._simulator.state_space
         yield from (("warning", doubt) for doubt in doubts)
         if self._space is None:
             yield "warning", "There is no `state_space`, so Surefoot cannot choose starts."
@@ -120,6 +129,10 @@ class _Trial:
             yield "error", "The failure rule held at every step. Return True only on a failure."
         else:
             yield "ok", f"{seen} and {failed:,} failed."
+
+    def mask(self) -> Iterator[Finding]:
+        if text := ignored_mask(self._simulator):
+            yield "warning", text
 
     def replay(self) -> Iterator[Finding]:
         seed, actions = self._seed(), self._actions(self._share)
@@ -155,7 +168,7 @@ class _Trial:
         differing = 0
         for step in (self._visited[index] for index in picks):
             self._simulator.reset(step.seed, step.state)
-            self._simulator.base.np_random.bit_generator.state = step.generator
+            self._simulator.random_state = step.generator
             differing += not _same(self._simulator.step(step.action), step.outcome)
         if differing:
             fix = "If `get` and `set` leave out a variable, add it; else `reset` decides it."
@@ -182,7 +195,7 @@ class _Trial:
         simulator, steps = self._simulator, []
         simulator.reset(seed, start)
         for action in actions:
-            before = simulator.state(), simulator.base.np_random.bit_generator.state
+            before = simulator.state(), simulator.random_state
             steps.append(_Step(seed, *before, action, outcome := simulator.step(action)))
             if outcome.terminated or outcome.truncated:
                 break

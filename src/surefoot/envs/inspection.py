@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from numbers import Real
 from typing import Any
 
 import gymnasium as gym
@@ -11,8 +10,10 @@ import gymnasium as gym
 from surefoot.core.errors import SurefootError
 from surefoot.core.state_space import StateSpace
 from surefoot.envs import known
-from surefoot.envs.alterations import LIMITS, OF_THE_DISPLAY
+from surefoot.envs.alterations import LIMITS
 from surefoot.envs.known import Known
+
+MASKS = ("action_mask", "action_masks")
 
 # Wrappers that change neither observations, rewards nor termination.
 TRANSPARENT = {
@@ -60,17 +61,11 @@ def opaque_wrappers(env: gym.Env) -> list[str]:
     return [name for w in wrappers(env) if (name := type(w).__name__) not in TRANSPARENT]
 
 
-def variant_of(env: gym.Env, altered: Mapping[str, Any]) -> tuple[str, ...]:
-    """The arguments and wrappers, which tell tasks of one name apart."""
-    spec, names = env.unwrapped.spec, opaque_wrappers(env)
-    # A wrapper may redraw parameters at each reset, and then their values say nothing.
-    given = {**(spec.kwargs if spec else {}), **({} if names else altered)}
-    arguments = [
-        f"{name}={value!r}" if isinstance(value, str | bool) else f"{name}={value:.7g}"
-        for name, value in sorted(given.items())
-        if not name.startswith(OF_THE_DISPLAY) and isinstance(value, Real | str)
-    ]
-    return *arguments, *names
+def declares_mask(env: gym.Env) -> bool:
+    """Whether the environment forbids actions through a method or a part of its observation."""
+    keys = space.spaces if isinstance(space := env.observation_space, gym.spaces.Dict) else ()
+    layers = (*wrappers(env), env.unwrapped)
+    return any(name in keys or any(hasattr(one, name) for one in layers) for name in MASKS)
 
 
 def declared(env: gym.Env) -> tuple[Any, StateSpace | None]:
@@ -98,6 +93,6 @@ def built_in(env: gym.Env, altered: Mapping[str, Any]) -> tuple[Known, bool]:
     changed = arguments or not (base.spec or task.port)  # made by hand, its arguments are unknown
     if space and (wrapped or (changed and not space.integer)):
         space = replace(space, observe=None)
-    # A wrapper may change the rewards and observations that a rule reads.
-    failure = None if wrapped and task.failure is not known.terminated else task.failure
+    inner = task.failure and (wrapped or task.reads_env)
+    failure = known.InnerRule(env) if inner else task.failure
     return Known(failure, space, task.port), not wrapped and not (arguments and task.port)

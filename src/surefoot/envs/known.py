@@ -5,9 +5,10 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from surefoot.core.arrays import Array
 from surefoot.core.protocols import FailureRule
 from surefoot.core.state_space import StateSpace
 from surefoot.envs import ports
+from surefoot.envs.patching import overhearing
 from surefoot.envs.ports import Port
 
 
@@ -38,6 +40,7 @@ class Known:
     failure: FailureRule | None = None
     state_space: StateSpace | None = None
     port: Port | None = None
+    reads_env: bool = False  # the rule holds for this one instance alone
 
 
 def _classic(
@@ -86,7 +89,9 @@ def _physics(
             observe=observe,
             velocities=range(env.model.nq, env.model.nq + env.model.nv),
         )
-        return Known(failure, space)
+        if getattr(env, "_terminate_when_unhealthy", True):
+            return Known(failure, space)
+        return Known(lambda *_: not env.is_healthy, space, reads_env=True)
 
     return know
 
@@ -172,3 +177,28 @@ def look_up(base: Any) -> Known | None:
     package, _, module = type(base).__module__.partition("gymnasium.envs.")
     entry = None if package else _KNOWN.get(re.sub(r"_v[45]$", "", module))
     return entry(base) if callable(entry) else entry
+
+
+class InnerRule:
+    """A known task's failure rule, applied to the simulator's own steps beneath all wrappers.
+
+    Wrappers may change observations and rewards, and end episodes for reasons of their own.
+    """
+
+    def __init__(self, env: Any) -> None:
+        self._base, self._failed = env.unwrapped, False
+        self.rule: Any = (look_up(self._base) or Known()).failure
+
+    @contextmanager
+    def listening(self) -> Iterator[Self]:
+        """Judge each step that the simulator takes meanwhile."""
+        with overhearing(self._base, self._judge):
+            yield self
+
+    def __call__(self, *_: Any) -> bool:
+        """Whether a step has failed since the last call."""
+        failed, self._failed = self._failed, False
+        return failed
+
+    def _judge(self, action: Any, obs: Any, reward: float, ended: bool, _: bool, info: Any) -> None:
+        self._failed |= bool(self.rule(None, action, reward, obs, ended, info))

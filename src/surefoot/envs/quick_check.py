@@ -11,7 +11,7 @@ import numpy as np
 from surefoot.core.arrays import Array, stream
 from surefoot.core.errors import SurefootError
 from surefoot.core.state_space import StateSpace
-from surefoot.envs.inspection import declared, opaque_wrappers
+from surefoot.envs.inspection import declared, declares_mask, opaque_wrappers
 from surefoot.envs.simulator import Simulator
 
 _PROBES = 3
@@ -67,6 +67,17 @@ def check_or_drop(simulator: Simulator) -> Checked:
     simulator.state_space, simulator.record = None, replace(simulator.record, state_space="none")
     doubt = "A wrapper overwrites any start that is set, so the built-in state space is not used."
     return Checked(0, simulator.steps - steps, simulator.resets - resets, (doubt,))
+
+
+def ignored_mask(simulator: Simulator) -> str | None:
+    """What to tell the user, if the environment has declared an action mask."""
+    if not (simulator.masks or declares_mask(simulator.env)):
+        return None
+    return (
+        "The environment declares an action mask, and Surefoot does not obey it: training and the "
+        "delivered policy may take masked actions. Have `step` make them harmless, and veto them "
+        "in use with `load(run, constraint=...)`."
+    )
 
 
 def agree(first: Array, second: Array) -> Array:

@@ -1,11 +1,13 @@
 """The adapter between any Gymnasium environment and Surefoot's flat arrays."""
 
 import copy
+import inspect
 import math
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import wraps
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -18,6 +20,9 @@ from surefoot.core.spaces import Spaces
 from surefoot.core.state_space import StateSpace
 from surefoot.core.task_record import TaskRecord
 from surefoot.envs import known
+from surefoot.envs.excerpts import ExcerptKeeper
+from surefoot.envs.inspection import MASKS
+from surefoot.envs.patching import patched
 from surefoot.envs.ports import Port
 
 
@@ -44,17 +49,25 @@ class Simulator:
     remake: Callable[[], gym.Env] | None = None  # given where further copies are known to be safe
     replayable: bool = False  # a seed, a start and the actions give the same episode, quickly
     owns_env: bool = False
-    altered: bool = False  # its parameters were changed after it was made
-    variant: tuple[str, ...] = ()  # arguments and wrappers, which tell tasks of one name apart
+    altered: dict[str, Any] = field(default_factory=dict)  # what was changed after it was made
+    variant: tuple[str, ...] = ()  # what tells tasks of one name apart
+    differs: str | None = None  # how it differs from the run for which it was reopened
     cap_assumed: bool = False  # neither the user nor the environment gave a time limit
     meter: Callable[[int], None] | None = None  # told of steps as they are taken
+    keeper: ExcerptKeeper | None = None
+    checked: tuple[int, int] = (0, 0)  # the steps and resets that comparing it with a run took
+    masks: bool = field(default=False, init=False)  # an `info` has held an action mask
+    rule_raised: bool = field(default=False, init=False)
     steps: int = field(default=0, init=False)
     resets: int = field(default=0, init=False)
 
     def __post_init__(self) -> None:
         self.base: Any = self.env.unwrapped
         self._warnings = _divergence_counters(self.base)
-        self._rule_reads_obs = self.failure not in (None, known.terminated)
+        self.used = getattr(self.base, "_np_random", None) is not None
+        if inner := isinstance(self.failure, known.InnerRule):
+            self.failure = known.InnerRule(self.env)  # each copy judges its own steps
+        self._rule_reads_obs = not inner and self.failure not in (None, known.terminated)
 
     def reset(self, seed: int, state: Array = None, age: int = 0) -> Array:
         """Begin an episode, at `state` if one is given. Returns the flat observation.
@@ -70,6 +83,9 @@ class Simulator:
             )
         if self._warnings is not None:
             self._warnings[:] = 0
+        self.masks |= any(name in result[1] for name in MASKS)
+        if self.keeper:
+            self.keeper.begin(int(seed) if state is None else None)
         return self._observe(result[0])
 
     def _reset_at(self, seed: int, state: Array) -> Any:
@@ -83,14 +99,18 @@ class Simulator:
         self._age += 1
         if self.meter:
             self.meter(1)
-        result = self.env.step(action)
+        rule = self.failure
+        with rule.listening() if isinstance(rule, known.InnerRule) else nullcontext():
+            result = self.env.step(action)
         try:
             raw, reward, terminated, truncated, info = result
-            reward, terminated = float(np.asarray(reward).item()), bool(terminated)
+            reward, terminated = float(np.asarray(reward).item()), _flag(terminated)
+            truncated = _flag(truncated)
         except (TypeError, ValueError) as error:
             raise SurefootError(
                 "The environment's `step` must return (observation, reward, terminated, truncated, "
-                f"info), with one number as the reward. At step {self.steps} it did not: {error}."
+                "info), with one number as the reward. "
+                f"At step {self.steps} it did not: {error}."
             ) from error
         if self._warnings is not None and np.count_nonzero(self._warnings):
             # MuJoCo has silently replaced a diverged state with a healthy one.
@@ -99,14 +119,25 @@ class Simulator:
             raise self._bad_number("reward", reward)
         previous = self._raw
         obs = self._observe(raw)
-        failed = self.failure and self.failure(previous, action, reward, raw, terminated, info)
-        if isinstance(failed, np.ndarray) and failed.size != 1:
+        if self.keeper:
+            self.keeper.add(action, obs, reward, terminated)
+        failed = self._fails(previous, action, reward, raw, terminated, info) if rule else False
+        truncated = truncated or self._age >= self.record.episode_cap
+        return Outcome(obs, reward, terminated, truncated and not terminated, failed)
+
+    def _fails(self, *step: Any) -> bool:
+        assert self.failure is not None
+        self.rule_raised = True
+        answer = self.failure(*step)
+        try:
+            failed = _flag(answer)
+        except ValueError as error:
             raise SurefootError(
-                f"The failure rule returned {failed.size} values. It must return one: "
-                "combine them with `.any()`."
-            )
-        truncated = bool(truncated) or self._age >= self.record.episode_cap
-        return Outcome(obs, reward, terminated, truncated and not terminated, bool(failed))
+                f"The failure rule returned {error}. It must return one True or False: "
+                "combine several with `any(...)`."
+            ) from None
+        self.rule_raised = False
+        return failed
 
     def state(self) -> Array:
         """The simulator's state; empty where it cannot be read."""
@@ -117,6 +148,20 @@ class Simulator:
             index = np.argmin(np.isfinite(state))
             raise self._bad_number(f"state[{index}]", state[index])
         return state
+
+    @property
+    def random_state(self) -> Any:
+        """The state of the environment's `np_random`, which may be a legacy `RandomState`."""
+        rng = self.base.np_random
+        legacy = isinstance(rng, np.random.RandomState)
+        return rng.get_state(legacy=False) if legacy else rng.bit_generator.state
+
+    @random_state.setter
+    def random_state(self, state: Any) -> None:
+        if isinstance(rng := self.base.np_random, np.random.RandomState):
+            rng.set_state(state)
+        else:
+            rng.bit_generator.state = state
 
     @contextmanager
     def metered(self, meter: Callable[[int], None]) -> Iterator[None]:
@@ -166,32 +211,59 @@ class Simulator:
             self.env.close()
 
 
-@contextmanager
-def starting_at(env: gym.Env, space: StateSpace, state: Array) -> Iterator[None]:
+def _flag(value: Any) -> bool:
+    """A truth value. Python would call any list or generator true."""
+    if isinstance(value, bool | np.bool_ | str) or not isinstance(value, Iterable):
+        return bool(value)
+    array = np.asarray(value, object)
+    if array.size != 1:
+        raise ValueError(f"{array.size} values")
+    if isinstance(array.item(), Iterable):
+        raise ValueError(f"a {type(value).__name__}")
+    return bool(array.item())
+
+
+def starting_at(env: gym.Env, space: StateSpace, state: Array) -> AbstractContextManager[None]:
     """Make resets of `env` end in `state`.
 
     The state is written beneath all wrappers, so that frame stacks and observation wrappers see
     the chosen start as if the simulator had drawn it.
     """
     base: Any = env.unwrapped
-    own_reset, patched = base.reset, "reset" in vars(base)
+    own_reset = base.reset
 
+    @wraps(own_reset)  # Gymnasium's checker reads the signature
     def reset(**options: Any) -> tuple[Any, dict[str, Any]]:
         _, info = own_reset(**options)
+        mirrored = [
+            k for k, v in info.items() if isinstance(k, str) and vars(base).get(k, base) is v
+        ]
         obs = space.set(base, np.array(state))
         if obs is None:
             raise SurefootError(
                 "The state space's `set` returned nothing. It must return the new observation."
             )
-        return obs, info
+        paired = isinstance(obs, tuple) and len(obs) == 2 and isinstance(obs[1], dict)
+        if paired and not isinstance(base.observation_space, gym.spaces.Tuple):
+            return obs  # `set` gave the info too
+        return obs, info | {key: vars(base)[key] for key in mirrored} | _fresh_info(base, obs, info)
 
-    base.reset = reset
-    try:
-        yield
-    finally:
-        del base.reset
-        if patched:
-            base.reset = own_reset
+    return patched(base, "reset", reset)
+
+
+def _fresh_info(base: Any, obs: Any, stale: dict[str, Any]) -> dict[str, Any]:
+    """Those entries of a reset's `info` that the environment's usual methods can give again."""
+    fresh: dict[str, Any] = {}
+    for name in ("get_info", "_get_info", "_get_reset_info", *MASKS) if stale else ():
+        if callable(method := getattr(base, name, None)):
+            needs = [
+                p for p in inspect.signature(method).parameters.values() if p.default is p.empty
+            ]
+            if name in MASKS and len(needs) <= 1:  # Taxi's takes the state
+                fresh |= dict.fromkeys(MASKS, method(*[obs] * len(needs)))
+            elif not needs:
+                fresh |= method() or {}
+    return {key: value for key, value in fresh.items() if key in stale}
 
 
 def _divergence_counters(base: Any) -> Array:

@@ -21,6 +21,7 @@ from surefoot.envs.describe import describe
 from surefoot.envs.known import Known
 from surefoot.envs.naming import make_registered
 from surefoot.envs.simulator import Simulator
+from surefoot.envs.variant import variant_of
 
 EnvLike = Union[str, gym.Env, "Task", Callable[[], Any]]
 DEFAULT_CAP = 1000  # for environments that have no time limit
@@ -99,8 +100,8 @@ def open_simulator(task: Task, compiled: bool = True, stored_cap: int | None = N
         remake=partial(make_registered, env.spec.id) if stock else None,
         replayable=pristine,
         owns_env=registered or made_here,
-        altered=bool(altered),
-        variant=inspection.variant_of(env, altered),
+        altered=altered,
+        variant=variant_of(env, failure),
         cap_assumed=task.episode_cap is None and not _time_limits(env, registered),
     )
 
@@ -123,6 +124,12 @@ def resolve(task: Task) -> tuple[Task, str, bool]:
             made_here, task = True, replace(task, env=_call(env))
         else:
             break
+    if any(cls.__module__.partition(".")[0] == "gym" for cls in type(task.env).__mro__):
+        raise SurefootError(
+            f"{type(task.env).__name__} is written for the old `gym` package. Port it to "
+            "gymnasium.Env, or wrap it with Shimmy: shimmy.GymV26CompatibilityV0(env=env), or "
+            "GymV21CompatibilityV0 if its `step` returns four values."
+        )
     raise SurefootError(
         f"Expected a Gymnasium id, one environment or a function that makes one, but got "
         f"{type(task.env).__name__}. For a vector environment, pass what makes one of its copies."

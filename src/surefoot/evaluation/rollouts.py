@@ -26,6 +26,7 @@ class Episodes(NamedTuple):
     returns: Array
     lengths: Array
     failed: Array
+    course: Array  # a weighted sum of all that the policy saw, which copies of an episode share
 
 
 def rollout(
@@ -44,7 +45,8 @@ def rollout(
     """
     count = len(starts.seed)
     limits = np.minimum(starts.cut, simulator.record.episode_cap)
-    result = Episodes(np.zeros(count), np.zeros(count, int), np.zeros(count, bool))
+    result = Episodes(np.zeros(count), np.zeros(count, int), np.zeros(count, bool), np.zeros(count))
+    weights = np.sqrt(np.arange(2, simulator.spaces.obs_size + 2))
     with closing(open_fleet(simulator, count)) as fleet:
         lanes = episodes = np.arange(begun := min(fleet.size, count))
         obs = fleet.reset(lanes, take(starts, episodes))
@@ -55,6 +57,7 @@ def rollout(
             result.returns[episodes] += outcome.reward
             result.lengths[episodes] += 1
             result.failed[episodes] |= outcome.failed
+            result.course[episodes] += seen @ weights * np.sqrt(result.lengths[episodes])
             if watch:
                 watch(episodes, obs, choice, outcome)
             obs = outcome.next_obs

@@ -4,7 +4,9 @@ import hashlib
 import json
 import math
 import re
-from pathlib import Path
+import secrets
+from dataclasses import replace
+from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -13,13 +15,16 @@ from msgspec import Meta, Struct, field
 from surefoot.core.errors import BadFile
 from surefoot.core.options import Natural
 from surefoot.core.spaces import MAX_SIZE, Part, Spaces
-from surefoot.core.task_record import TaskRecord
+from surefoot.core.task_record import FOLDED, Identity, TaskRecord, digest, salted
+from surefoot.runs.privacy import cleaned
 
 FORMAT = 2
 NAME = "manifest.json"
 MAX_BYTES = 64 << 20
 MAX_FILE_BYTES = 4 << 30
+FILE_PATTERN = r"^(checkpoints|log|policy|resume)/[0-9a-z-]+\.safetensors\Z"
 _SEAL = "sha256"
+_MOST_REPLAYED = 1000
 
 Tally = Annotated[int, Meta(ge=0, le=2**62)]
 
@@ -27,9 +32,7 @@ Tally = Annotated[int, Meta(ge=0, le=2**62)]
 class Stored(Struct, frozen=True):
     """A safetensors file inside the run. The pattern leaves no way out of the folder."""
 
-    path: Annotated[
-        str, Meta(pattern=r"^(checkpoints|log|policy|resume)/[0-9a-z-]+\.safetensors\Z")
-    ]
+    path: Annotated[str, Meta(pattern=FILE_PATTERN)]
     size: Annotated[int, Meta(ge=8, le=MAX_FILE_BYTES)]
     sha256: str
 
@@ -56,7 +59,8 @@ class Manifest(Struct, kw_only=True):
     versions: dict[str, str] = {}
     source: str  # who trained the checkpoints
     task: TaskRecord
-    variant: list[str] = []  # the environment's arguments and wrappers
+    variant: list[str] = []  # the environment's wrappers, and digests of its parameters
+    identity: Identity = Identity()
     spaces: Spaces
     settings: dict[str, Any]
     status: Literal["training", "trained", "complete"] = "training"
@@ -68,15 +72,20 @@ class Manifest(Struct, kw_only=True):
     latest: Stored | None = None  # the policy of a run that stopped between checkpoints
     policy: Stored | None = None
     guard: Stored | None = None  # the delivered policy's risk model
+    kept: Stored | None = None  # what was the last checkpoint, while a finished run trains on
     results: dict[str, Any] = {}
     notes: list[str] = []
 
     def files(self) -> list[Stored]:
         """Every file that belongs to the run."""
         listed = [entry.file for entry in self.checkpoints] + [entry.file for entry in self.log]
-        return listed + [
-            file for file in (self.resume, self.latest, self.policy, self.guard) if file
-        ]
+        singles = (self.resume, self.latest, self.policy, self.guard, self.kept)
+        return listed + [file for file in singles if file]
+
+    def set_variant(self, variant: list[str], salt: str = "") -> None:
+        """Keep a simulator's variant, salted so that no table of digests gives its values."""
+        self.identity = replace(self.identity, salt=salt or secrets.token_hex(16))
+        self.variant = salted(variant, self.identity.salt)
 
 
 class _Version(Struct):
@@ -100,13 +109,30 @@ def read_manifest(folder: Path, name: str = NAME) -> Manifest:
             manifest = msgspec.json.decode(text, type=Manifest)
             _check_seal(json.loads(text))
             _check_limits(manifest)
-            manifest.format = FORMAT
+            if version == 1:
+                _migrate(manifest, text)
             return manifest
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise BadFile(f"{path} is damaged: {error}. Restore it from a copy.") from error
     raise BadFile(
         f"{folder} has format {version}, and this Surefoot reads up to {FORMAT}. Upgrade Surefoot."
     )
+
+
+def _migrate(manifest: Manifest, text: str) -> None:
+    """Format 1 held the environment's arguments and the paths of other runs in the clear."""
+    parts = (entry.partition("=") for entry in manifest.variant)
+    variant = [f"{name}={digest(value)}" if sign else name for name, sign, value in parts]
+    manifest.format, manifest.identity = FORMAT, Identity(scalars_only=True)
+    manifest.set_variant(variant, salt=digest(text))  # the same at each reading
+    manifest.notes, results = [*map(cleaned, manifest.notes)], manifest.results
+    try:
+        if "build_notes" in results:
+            results["build_notes"] = [*map(cleaned, results["build_notes"])]
+        for origin in results.get("built_from", ()):
+            origin["run"] = PureWindowsPath(origin["run"]).name  # it reads both separators
+    except (TypeError, KeyError) as error:
+        raise ValueError("its results have the wrong form") from error
 
 
 def encode_manifest(manifest: Manifest) -> bytes:
@@ -141,6 +167,14 @@ def _check_limits(manifest: Manifest) -> None:
         raise ValueError("the log lists a file twice")
     if any(entry.rows * spaces.obs_size > entry.file.size for entry in manifest.log):
         raise ValueError("the log lists more rows than its files can hold")
+    excerpts = (*manifest.identity.first, *manifest.identity.last)
+    if sum(excerpt.steps for excerpt in excerpts) > _MOST_REPLAYED or not all(
+        excerpt.seed >= 0 < excerpt.steps
+        and len(excerpt.actions) == 8 * excerpt.steps * spaces.action_width
+        and len(excerpt.outcomes) == 8 * excerpt.steps * (min(spaces.obs_size, FOLDED) + 2)
+        for excerpt in excerpts
+    ):
+        raise ValueError("its excerpts do not fit its spaces")
     if not isinstance(manifest.results.get("ensemble", {}), dict):
         raise ValueError("its results have the wrong form")
 

@@ -1,11 +1,13 @@
 """A new, self-contained run out of one or more stored ones."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
 import numpy as np
 
+from surefoot.core.arrays import Array
 from surefoot.core.errors import BadFile, SurefootError
 from surefoot.core.networks import Actor
 from surefoot.core.records import Origin, Transitions
@@ -30,7 +32,8 @@ def sound_actors(run: Run, note: Callable[[str], None]) -> dict[int, Actor]:
                 raise BadFile("It gives no finite action for the run's spaces.")
         except (ValueError, TypeError, LookupError, AttributeError) as error:
             reason = str(error)
-            note(f"Checkpoint {index} of {run.path} is broken, and was left out. {reason}")
+            brief = reason.replace(f"{run.path}{os.sep}", "")
+            note(f"Checkpoint {index} of {_name(run)} is broken, and was left out. {brief}")
         else:
             actors[index] = actor
     if not actors:
@@ -38,12 +41,19 @@ def sound_actors(run: Run, note: Callable[[str], None]) -> dict[int, Actor]:
     return actors
 
 
+def _name(run: Run) -> str:
+    """What a stored text may say of a run's place."""
+    return run.path.resolve().name
+
+
 def merged_manifest(runs: Sequence[Run], any_name: bool) -> Manifest:
     """An empty manifest for runs of one task. `any_name` lets their environments' names differ."""
     first = runs[0].manifest
     for run in runs[1:]:
         task, pair = run.manifest.task, f"{runs[0].path} and {run.path}"
-        if run.manifest.spaces != first.spaces:
+        spaces = run.manifest.spaces
+        sized = spaces.obs_size == first.spaces.obs_size
+        if not sized or spaces.centred_at(first.spaces.centre) != first.spaces:
             raise SurefootError(f"{pair} have different spaces. Join runs of one task.")
         if task.name != first.task.name and not any_name:
             raise SurefootError(
@@ -59,6 +69,7 @@ def merged_manifest(runs: Sequence[Run], any_name: bool) -> Manifest:
             episode_cap=max(task.episode_cap for task in tasks),
         ),
         variant=list(first.variant),
+        identity=first.identity,
         spaces=first.spaces,
         settings=first.settings | ({"joined": True} if len(runs) > 1 else {}),
         status="complete",
@@ -75,8 +86,12 @@ def merge(
     views = [run if as_of is None else _as_it_stood(run, as_of) for run in runs]
     widths = {piece.state.shape[1] for view in views for piece in view.pieces(0, 1)}
 
+    def shift(view: Run) -> Array:
+        return np.float32(view.manifest.spaces.centre - writer.manifest.spaces.centre)
+
     def copy(view: Run, first: int, last: int) -> None:
         for rows in _rows(view, first, last):
+            rows = rows._replace(obs=rows.obs + shift(view), next_obs=rows.next_obs + shift(view))
             if len(widths) > 1:  # only some runs could read the simulator's state
                 rows = rows._replace(state=rows.state[:, :0])
             writer.append(relabel(rows) if relabel else rows)
@@ -92,9 +107,10 @@ def merge(
             end = max(edge, min(entry.step, view.rows))
             if index in actors:
                 offset += end - edge
-                writer.add_checkpoint(
-                    offset if widths else entry.step, actors[index], entry.metrics
-                )
+                actor = actors[index]
+                normaliser = replace(actor.normaliser, mean=actor.normaliser.mean + shift(view))
+                actor = replace(actor, normaliser=normaliser)
+                writer.add_checkpoint(offset if widths else entry.step, actor, entry.metrics)
             else:
                 copy(view, start, edge)
                 unowned.append((view, edge, start := end))
@@ -105,7 +121,7 @@ def merge(
             writer.count(purpose, steps)
         writer.manifest.resets += run.manifest.resets if as_of is None else 0
         indices = list(range(held, len(writer.manifest.checkpoints)))
-        origins.append({"run": str(run.path), "as_of": as_of, "checkpoints": indices})
+        origins.append({"run": _name(run), "as_of": as_of, "checkpoints": indices})
     for stretch in unowned:
         copy(*stretch)
     writer.manifest.results["built_from"] = origins

@@ -50,6 +50,9 @@ class Run:
     def summary(self) -> dict[str, Any]:
         """What was delivered and why, how it did, and where the steps went."""
         manifest = self.manifest
+        ensemble = manifest.results.get("ensemble", {})
+        if manifest.kept and ensemble.get("delivered") == "last":
+            ensemble = ensemble | {"delivered": self.index_of(manifest.kept)}
         return {
             "run": str(self.path),
             "env": manifest.task.name,
@@ -59,7 +62,7 @@ class Run:
             "ledger": self.ledger,
             "resets": manifest.resets,
             "checkpoints": len(manifest.checkpoints),
-            **manifest.results.get("ensemble", {}),
+            **ensemble,
             "risk": manifest.results.get("risk"),
             "evaluation": manifest.results.get("closing"),
             "notes": list(manifest.notes),
@@ -80,7 +83,7 @@ class Run:
                 f"{self.path} has no checkpoint by step {step:,}. Ask for a later one."
             )
         view.manifest = replace(
-            self.manifest, checkpoints=earlier, latest=None, policy=None, guard=None
+            self.manifest, checkpoints=earlier, latest=None, policy=None, guard=None, kept=None
         )
         view._last_row = step
         return view
@@ -94,6 +97,11 @@ class Run:
                 + ("They count from 0." if entries else "Train on with --resume.")
             )
         return self.read_actor(entries[index].file)
+
+    def index_of(self, file: Stored) -> int:
+        """The checkpoint in a file. A policy from between checkpoints counts as the next."""
+        files = [entry.file for entry in self.manifest.checkpoints]
+        return [*files, file].index(file)
 
     def read_actor(self, file: Stored) -> Actor:
         """The policy in one file."""

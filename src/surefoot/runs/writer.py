@@ -2,14 +2,13 @@
 
 import itertools
 import re
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Self
 
-import filelock
 import jax
 import numpy as np
 
@@ -17,17 +16,20 @@ from surefoot.core.arrays import Array
 from surefoot.core.errors import BadFile, BadNumber, SurefootError
 from surefoot.core.networks import Actor
 from surefoot.core.records import Transitions, join, take
+from surefoot.envs.simulator import Simulator
 from surefoot.runs import manifest as manifests
-from surefoot.runs.files import write_atomically, write_tensors
+from surefoot.runs.derived import remove_derived
+from surefoot.runs.files import encode_tensors, write_atomically
+from surefoot.runs.locking import locked
 from surefoot.runs.manifest import Checkpoint, Manifest, Segment, Stored
 from surefoot.runs.odometer import Odometer, forget_steps, lost_steps
+from surefoot.runs.ownership import FOLDERS, REPLACED, WRITTEN, Written, listed_in
+from surefoot.runs.ownership import check_free as check_free
+from surefoot.runs.privacy import without_paths
 from surefoot.runs.run import Run, RunLike
 from surefoot.runs.trees import to_tensors
 
 SEGMENT_BYTES = 4 << 20
-REPLACED = "replaced.json"  # the manifest of an overwritten run, until its successor is trained
-_OWN_FILE = re.compile(r"\.?[0-9a-z-]+-[0-9a-f]{8}\.safetensors(\.partial)?")
-_FOLDERS = ("checkpoints", "log", "policy", "resume")
 
 
 class RunWriter:
@@ -48,50 +50,52 @@ class RunWriter:
         else:
             check_free(self.path, overwrite)
             self.path.mkdir(parents=True, exist_ok=True)
-        if links := [name for name in (*_FOLDERS, ".lock") if (self.path / name).is_symlink()]:
+        places = (*FOLDERS, ".lock", WRITTEN)
+        if links := [name for name in places if (self.path / name).is_symlink()]:
             raise BadFile(
                 f"{self.path / links[0]} is a link, and Surefoot writes only inside a run's own "
                 "folder. Replace it with a copy, or link the whole folder."
             )
-        self._lock = filelock.FileLock(self.path / ".lock", blocking=False, thread_local=False)
-        try:
-            self._lock.acquire()
-        except filelock.Timeout:
-            raise SurefootError(
-                f"Another process is writing to {self.path}. Wait for it, or use another folder."
-            ) from None
         self._stored = manifest is None  # whether the manifest on disk is this run's
-        try:
+        with ExitStack() as stack:
+            self._lock = stack.enter_context(locked(self.path))
             if manifest is not None:
                 check_free(self.path, overwrite)  # a run may have finished there meanwhile
                 manifest.versions = {
                     name: version(name) for name in ("surefoot", "jax", "numpy", "gymnasium")
                 } | manifest.versions
+                if not manifest.identity.salt:
+                    manifest.set_variant(manifest.variant)
             self.manifest = manifest or self._read_settled()
-        except BaseException:
-            self._lock.release()
-            raise
+            self._listed = listed_in(self.path, manifests.NAME) or set()
+            self._spared = listed_in(self.path, REPLACED)  # None where no run awaits replacement
+            self._written = Written(self.path)
+            self._held = stack.pop_all()
         self._unwritten: list[Transitions] = []
-        self._on_disk = self._own_files()
         self._obsolete: set[str] = set()
-        self._spared: set[str] | None = None
+        self.before_commit: Callable[[], None] = lambda: None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         try:
-            if error is not None and self._stored and self._lock.is_locked:
+            if error is not None and self._stored and self._holds_lock:
                 self._leave_in_order(error)
         finally:
             self.close()
 
     def close(self) -> None:
         """Let others write. What was not committed is dropped."""
-        try:
-            self._delete_obsolete()
-        finally:
-            self._lock.release()
+        with self._held:
+            # What is on disk decides, as a commit may have failed halfway.
+            listed = listed_in(self.path, manifests.NAME) if self._holds_lock else None
+            if listed is not None or (self._holds_lock and not self._stored):
+                self._written.settle((listed or set()) | (listed_in(self.path, REPLACED) or set()))
+
+    @property
+    def _holds_lock(self) -> bool:
+        return self._lock.is_locked and not getattr(self._lock, "compromise", None)
 
     @cached_property
     def odometer(self) -> Odometer:
@@ -109,9 +113,20 @@ class RunWriter:
         self.manifest.ledger[purpose] = self.manifest.ledger.get(purpose, 0) + int(steps)
         self.manifest.resets += int(resets)
 
+    def count_check(self, simulator: Simulator) -> None:
+        """Enter what it took to compare a reopened simulator with the run's."""
+        if any(simulator.checked):
+            self.count("check", *simulator.checked)
+
+    def keep_delivered(self) -> None:
+        """Let further checkpoints leave the delivered policy as it is, until the next is built."""
+        manifest = self.manifest
+        if "ensemble" in manifest.results:
+            manifest.kept = manifest.kept or manifest.latest or manifest.checkpoints[-1].file
+
     def note(self, text: str) -> None:
         """Add a remark to the run's summary, once."""
-        if text not in self.manifest.notes:
+        if (text := without_paths(text)) not in self.manifest.notes:
             self.manifest.notes.append(text)
 
     def append(self, transitions: Transitions) -> None:
@@ -132,9 +147,13 @@ class RunWriter:
 
     def store(self, stem: str, tensors: Mapping[str, Array]) -> Stored:
         """Write arrays, for the caller to list in the manifest."""
-        file = write_tensors(self.path, stem, tensors)
-        self._on_disk.add(file.path)
+        return self.put(*encode_tensors(stem, tensors))
+
+    def put(self, file: Stored, data: bytes) -> Stored:
+        """Write an array file that is already encoded."""
+        self._written.add([file.path])
         self._obsolete.discard(file.path)
+        write_atomically(self.path / file.path, data)
         return file
 
     def commit(self) -> None:
@@ -142,25 +161,34 @@ class RunWriter:
 
         Files that this makes obsolete stay for one more commit, for readers in mid-read.
         """
+        if not self._holds_lock:
+            raise SurefootError(
+                f"This process no longer holds the lock of {self.path}: another may have taken it "
+                "over while this one was suspended. Go on with --resume."
+            )
+        self.before_commit()
         self._write_log()
         path, replaced = self.path / manifests.NAME, self.path / REPLACED
         unfinished = self.manifest.status == "training"
-        if unfinished and not self._stored and path.is_file() and not replaced.exists():
+        if unfinished and not self._stored and path.is_file() and self._spared is None:
             write_atomically(replaced, path.read_bytes())
+            self._spared = self._listed
+        listed = {file.path for file in self.manifest.files()}
+        self._written.add((self._listed | (self._spared or set())) - listed)
         write_atomically(path, manifests.encode_manifest(self.manifest))
-        self._stored = True
+        if not self._stored:
+            remove_derived(self.path)
+        self._stored, self._listed = True, listed
         if "odometer" in vars(self):
             self.odometer.catch_up(sum(self.manifest.ledger.values()))
         else:
             forget_steps(self.path)
-        if not unfinished:
+        if not unfinished and self._spared is not None:
             replaced.unlink(missing_ok=True)
-        if self._spared is None or not unfinished:
-            self._spared = self._listed_in(REPLACED)
-        unlisted = self._on_disk - self._spared - {file.path for file in self.manifest.files()}
-        self._obsolete &= unlisted
-        self._delete_obsolete()
-        self._obsolete = unlisted & self._on_disk
+            self._spared = None
+        unlisted = self._written.names - listed - (self._spared or set())
+        self._written.delete(self._obsolete & unlisted)
+        self._obsolete = unlisted & self._written.names
 
     def _read_settled(self) -> Manifest:
         """The stored manifest, with the steps that a crash kept out of its ledger."""
@@ -180,26 +208,11 @@ class RunWriter:
                     f"The run in {self.path} keeps {Run(self.path, manifest).rows:,} steps of "
                     "training. With the same settings, `train --resume` goes on from there."
                 )
-        if (self.path / REPLACED).exists():
+        if self._spared is not None:
             error.add_note(
                 f"To get the overwritten run back, rename {self.path / REPLACED} "
                 f"to {manifests.NAME}."
             )
-
-    def _own_files(self) -> set[str]:
-        paths = (path for folder in _FOLDERS for path in (self.path / folder).glob("*"))
-        return {f"{p.parent.name}/{p.name}" for p in paths if _OWN_FILE.fullmatch(p.name)}
-
-    def _listed_in(self, name: str) -> set[str]:
-        try:
-            return {file.path for file in manifests.read_manifest(self.path, name).files()}
-        except BadFile:
-            return set()
-
-    def _delete_obsolete(self) -> None:
-        while self._obsolete:
-            self._on_disk.discard(name := self._obsolete.pop())
-            (self.path / name).unlink(missing_ok=True)
 
     def _write_log(self) -> None:
         """Fill segments of one fixed size. Only the last, unfilled one is ever written again."""
@@ -216,26 +229,6 @@ class RunWriter:
             file = self.store(f"log/{len(segments):06d}", piece._asdict())
             segments.append(Segment(len(piece.obs), file))
         self.manifest.log, self._unwritten = segments, []
-
-
-def check_free(path: Path, overwrite: bool = False) -> None:
-    """Refuse a folder in which a new run would destroy something."""
-    if path.exists() and not path.is_dir():
-        raise SurefootError(f"{path} is a file. Name a folder for the run.")
-    if (path / manifests.NAME).exists():
-        if not overwrite:
-            raise SurefootError(
-                f"{path} already holds a run. Name another folder, or replace it with "
-                "--overwrite. `train` can also go on with it: --resume."
-            )
-    elif strangers := [
-        entry.name
-        for entry in path.glob("*")
-        if not entry.name.startswith(".") and entry.name not in _FOLDERS
-    ]:
-        raise SurefootError(
-            f"{path} holds other files, such as {strangers[0]}. Name a new or empty folder."
-        )
 
 
 def unused_folder(name: str) -> Path:

@@ -11,6 +11,7 @@ from surefoot.core.options import Count
 from surefoot.core.settings import Settings
 from surefoot.core.spaces import Spaces
 from surefoot.ensemble.build import Reserve, reserve
+from surefoot.ensemble.delivery import steps_to_keep_risk
 from surefoot.ensemble.recipe import check_recipe
 from surefoot.envs.simulator import Simulator
 from surefoot.runs.writer import RunWriter
@@ -66,19 +67,29 @@ def plan_steps(writer: RunWriter, settings: Settings, reserved: Reserve) -> tupl
     plan = _checked(manifest.results.get("plan", {"steps": whole, "horizon": whole}), run)
     if settings.steps > manifest.settings["steps"]:
         left = settings.steps - run.steps
+        if left <= (least := steps_to_keep_risk(manifest, settings)) > 0:
+            raise SurefootError(
+                f"{run.path} has taken {run.steps:,} steps, and calibrating its next policy's risk "
+                f"needs {least:,}. Raise `steps` above {run.steps + least:,}."
+            )
         if run.steps > run.rows:  # an ensemble was paid for already, and the next one must be too
-            whole = run.rows + left - sum(within(reserved, left // 2))
+            whole = run.rows + left - sum(within(reserved, left // 2, least))
         plan["steps"], manifest.status = max(whole, plan["steps"]), "training"
-        manifest.policy = manifest.guard = None
-        manifest.results = {}
-    manifest.settings, manifest.results["plan"] = dataclasses.asdict(settings), plan
+    if manifest.status == "training":
+        writer.keep_delivered()
+        manifest.results.pop("trained_with", None)
+    rebuilt = {name: manifest.settings[name] for name in manifest.results.get("trained_with", ())}
+    manifest.settings, manifest.results["plan"] = dataclasses.asdict(settings) | rebuilt, plan
     return plan["steps"], plan["horizon"]
 
 
-def within(reserved: Reserve, room: int) -> Reserve:
+def within(reserved: Reserve, room: int, least_calibration: int = 0) -> Reserve:
     """The shares, shrunk in proportion where `room` cannot hold them."""
     room, total = max(room, 0), sum(reserved)
-    return reserved if total <= room else Reserve(*(share * room // total for share in reserved))
+    if total > room:
+        reserved = Reserve(*(share * room // total for share in reserved))
+    calibration = max(reserved.calibration, least_calibration)
+    return Reserve(min(reserved.validation, max(room - calibration, 0)), calibration)
 
 
 class _Plan(msgspec.Struct):

@@ -4,6 +4,8 @@ from surefoot.core.progress import Tell
 from surefoot.core.settings import Settings
 from surefoot.deploy.evaluate import closing_comparison
 from surefoot.ensemble.build import Reserve, deliver
+from surefoot.ensemble.delivery import steps_to_keep_risk
+from surefoot.envs import known
 from surefoot.envs.simulator import Simulator
 from surefoot.report.writing import leave_report
 from surefoot.runs.run import Run
@@ -18,7 +20,9 @@ def finish(
     """Take a run through the stages that it has not yet completed."""
     if writer.manifest.status == "training":
         tell("Building the ensemble", 0, 1)
-        reserved = within(reserved, settings.steps - writer.run.steps)
+        least = steps_to_keep_risk(writer.manifest, settings)
+        reserved = within(reserved, settings.steps - writer.run.steps, least)
+        _note_other_endings(writer, simulator)
         with journaled(simulator, writer) as kept:
             deliver(writer, settings, kept, reserved, settings.seed)
             writer.manifest.status = "trained"
@@ -33,3 +37,16 @@ def finish(
         writer.commit()
     leave_report(writer.run, settings.tensorboard)
     return Run(writer.path)
+
+
+def _note_other_endings(writer: RunWriter, simulator: Simulator) -> None:
+    if (
+        not isinstance(simulator.failure, known.InnerRule)
+        or simulator.failure.rule != known.terminated
+    ):
+        return
+    if any((rows.terminated & ~rows.failed).any() for rows in writer.run.pieces()):
+        writer.note(
+            "A wrapper ended some episodes, and only the simulator's own terminations count as "
+            "failures. If the wrapper's are failures too, pass failure='terminated'."
+        )

@@ -8,8 +8,15 @@ from typing import Any
 from surefoot.core.errors import BadFile, SurefootError
 from surefoot.core.options import parse
 from surefoot.core.settings import Settings
-from surefoot.envs.quick_check import Checked
+from surefoot.core.task_record import salted
+from surefoot.envs.centring import centre_sensors
+from surefoot.envs.describe import check_action_limits
+from surefoot.envs.excerpts import ExcerptKeeper
+from surefoot.envs.quick_check import Checked, check_or_drop, ignored_mask
+from surefoot.envs.reopening import replayed_difference, rule_difference, variant_difference
 from surefoot.envs.simulator import Simulator
+from surefoot.envs.task import Task
+from surefoot.envs.variant import RULE, variant_of
 from surefoot.runs.manifest import NAME, Manifest, read_manifest
 from surefoot.runs.writer import RunWriter, check_free
 from surefoot.training.presets import as_trained
@@ -35,7 +42,8 @@ def stored_settings(out: Path, given: Mapping[str, Any]) -> dict[str, Any]:
         raise SurefootError(
             f"{out} holds no learner to go on with: only runs that `train` made can be resumed."
         )
-    trained = as_trained(manifest.settings)
+    # A rebuilt ensemble has its own settings, and the command that trained the run still holds.
+    trained = as_trained(manifest.settings | manifest.results.get("trained_with", {}))
     try:
         stored = parse(Settings, {"steps": 0} | trained)
     except SurefootError as error:
@@ -44,13 +52,34 @@ def stored_settings(out: Path, given: Mapping[str, Any]) -> dict[str, Any]:
     differences = [
         f"{name} is {getattr(stored, name)!r} there, not {getattr(asked, name)!r}"
         for name in given
-        if name not in _MAY_CHANGE and getattr(asked, name) != getattr(stored, name)
+        if name not in _MAY_CHANGE
+        and getattr(asked, name) not in (getattr(stored, name), manifest.settings.get(name, stored))
     ]
     if asked.steps < stored.steps:
         differences.append(f"steps is {stored.steps} there, and can only grow")
     if differences:
         raise _refusal(out, "; ".join(differences))
     return dataclasses.asdict(asked)
+
+
+def read_as_stored(simulator: Simulator, out: Path) -> None:
+    """Give a resumed run's simulator the run's units, and no knowledge that the run lacked."""
+    manifest, record = read_manifest(out), simulator.record
+    simulator.spaces = simulator.spaces.read_like(manifest.spaces)
+    if manifest.identity.scalars_only:  # more is built in now than in format 1
+        if (manifest.task.failure, record.failure) == ("none", "built-in"):
+            simulator.failure, record = None, dataclasses.replace(record, failure="none")
+        if (manifest.task.state_space, record.state_space) == ("none", "built-in"):
+            simulator.state_space, record = None, dataclasses.replace(record, state_space="none")
+        simulator.record = record
+
+
+def check_simulator(simulator: Simulator, resuming: bool) -> Checked:
+    """The checks that precede training, with all the steps and resets that they took."""
+    if not resuming:
+        check_action_limits(simulator.spaces)
+        centre_sensors(simulator)
+    return check_or_drop(simulator)._replace(steps=simulator.steps, resets=simulator.resets)
 
 
 def open_writer(
@@ -61,7 +90,7 @@ def open_writer(
         manifest = Manifest(
             source="surefoot",
             task=simulator.record,
-            variant=list(simulator.variant),
+            variant=list(variant_of(simulator.env, simulator.failure, watched=True)),
             spaces=simulator.spaces,
             settings=dataclasses.asdict(settings),
         )
@@ -69,13 +98,51 @@ def open_writer(
     manifest = read_manifest(out)
     stored, now = dataclasses.asdict(manifest.task), dataclasses.asdict(simulator.record)
     stored["spaces"], now["spaces"] = manifest.spaces, simulator.spaces
-    stored["arguments and wrappers"] = manifest.variant
-    now["arguments and wrappers"] = list(simulator.variant)
+    names = stored["name"], now["name"]
+    # From the command line, a task goes by its factory's name.
+    if not manifest.task.registered and (
+        ":" in "".join(names) or not manifest.identity.scalars_only
+    ):
+        del stored["name"]
     for field, value in stored.items():
         if value != now[field]:
             detail = "" if field == "spaces" else f": {value!r} there, not {now[field]!r}"
             raise _refusal(out, f"they differ in the environment's {field}{detail}")
+    if differs := variant_difference(manifest, simulator) or rule_difference(manifest, simulator):
+        raise _other_task(out, differs)
     return RunWriter(out)
+
+
+def check_replay(writer: RunWriter, simulator: Simulator, task: Task) -> None:
+    """Refuse to train on in a simulator that does not repeat the run's first steps."""
+    if writer.manifest.identity.first:
+        if differs := replayed_difference(writer.manifest, simulator, task):
+            raise _other_task(writer.path, differs)
+        writer.count_check(simulator)
+
+
+def watch(writer: RunWriter, simulator: Simulator) -> None:
+    """At each commit, record what use has shown of the simulator."""
+    manifest = writer.manifest
+    simulator.keeper = keeper = None if simulator.replayable else ExcerptKeeper()
+
+    def record() -> None:
+        identity = manifest.identity
+        if keeper:
+            first, last = keeper.excerpts()
+            first = max(identity.first, first, key=lambda kept: sum(e.steps for e in kept))
+            manifest.identity = dataclasses.replace(
+                identity, first=first, last=last or identity.last
+            )
+        if not (simulator.remake or identity.scalars_only):
+            # What changes in use is no parameter, and a rule that has raised must be mended.
+            now = salted(variant_of(simulator.env, simulator.failure, watched=True), identity.salt)
+            steady = {e for e in now if not (simulator.rule_raised and e.startswith(RULE))}
+            manifest.variant = [e for e in manifest.variant if e in steady or "=" not in e]
+        if text := ignored_mask(simulator):
+            writer.note(text)
+
+    writer.before_commit = record
 
 
 def is_done(writer: RunWriter, settings: Settings) -> bool:
@@ -102,6 +169,12 @@ def note_start(
             f"The environment declares no time limit, so episodes could last at most "
             f"{simulator.record.episode_cap:,} steps. Set another with `episode_cap`."
         )
+
+
+def _other_task(out: Path, difference: str) -> SurefootError:
+    return SurefootError(
+        f"{out} cannot be resumed. {difference} Pass the original, or train into a new folder."
+    )
 
 
 def _refusal(out: Path, difference: str) -> SurefootError:

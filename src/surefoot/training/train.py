@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from surefoot.core.errors import SurefootError, import_extra
+from surefoot.core.errors import SurefootError, explaining_memory, import_extra
 from surefoot.core.imports import import_named, is_import_path
 from surefoot.core.options import parse, part
 from surefoot.core.progress import Tell, progress_bar
@@ -14,7 +14,6 @@ from surefoot.core.protocols import FailureRule
 from surefoot.core.settings import LearnerSettings, Settings
 from surefoot.core.state_space import StateSpace
 from surefoot.ensemble.own import own_functions
-from surefoot.envs.quick_check import check_or_drop
 from surefoot.envs.task import EnvLike, Task, open_simulator
 from surefoot.learners.choose import make_learner
 from surefoot.runs.run import Run, RunLike
@@ -24,7 +23,17 @@ from surefoot.starts.context import StartSelector
 from surefoot.training.budget import check_job, plan_steps
 from surefoot.training.finishing import finish
 from surefoot.training.loop import open_driver, run_training
-from surefoot.training.opening import is_done, note_start, open_writer, resumes, stored_settings
+from surefoot.training.opening import (
+    check_replay,
+    check_simulator,
+    is_done,
+    note_start,
+    open_writer,
+    read_as_stored,
+    resumes,
+    stored_settings,
+    watch,
+)
 from surefoot.training.plan import Plan
 from surefoot.training.presets import resolve_settings
 from surefoot.training.trainee import Trainee
@@ -66,6 +75,7 @@ def train(
     return run
 
 
+@explaining_memory()
 def train_seeds(
     task: Task,
     outs: Sequence[RunLike | None],
@@ -86,6 +96,8 @@ def train_seeds(
         task = dataclasses.replace(task, episode_cap=cap or task.episode_cap)
         simulator = open_simulator(task, asked.compiled, asked.episode_cap)
         stack.enter_context(closing(simulator))
+        if resuming:
+            read_as_stored(simulator, folders[0])  # type: ignore[arg-type]
         settings = resolve_settings(given, simulator)
         if settings.tensorboard:
             import_extra("tensorboardX", "tensorboard")  # before any step is spent
@@ -93,7 +105,7 @@ def train_seeds(
         if len(folders) > 1 and not simulator.port:
             raise SurefootError("Only a compiled port batches seeds. Train these one at a time.")
         learner = make_learner(part(settings, LearnerSettings), simulator.spaces)
-        checked = check_or_drop(simulator)
+        checked = check_simulator(simulator, resuming)
         selector = make_selector(settings, simulator.state_space, custom_selector)
         state_size, trainees = checked.state_size, []
         for folder, seed in zip(folders, seeds or [settings.seed], strict=True):
@@ -104,6 +116,8 @@ def train_seeds(
                 return [writer.run]
             note_start(writer, own, simulator, checked)
             lengths = plan_steps(writer, own, reserved)
+            check_replay(writer, simulator, task)
+            watch(writer, simulator)
             plan = Plan(own, simulator.spaces, learner.noise_width, *lengths)
             trainees.append(Trainee(writer, plan, learner, simulator, selector, state_size))
         run_training(trainees, open_driver(trainees, learner, simulator, state_size), tell)

@@ -1,0 +1,22 @@
+"""Keeping secrets and this machine's paths out of what a run stores."""
+
+import re
+from typing import Any
+
+_FOLDERS = re.compile(r"""(?<![\w.:/\\-])(?:[A-Za-z]:)?[/\\]+(?:[^\s/\\'"]+[/\\]+)+""")
+_OF_FORMAT_1 = {
+    r"The run had these arguments and wrappers: .*": "The environment differed from the run's.",
+    r"(Checkpoint \d+) of .* (is broken, and was left out\.).*": r"\1 \2",
+}
+
+
+def without_paths(text: str) -> str:
+    """The text with each absolute path cut to its last part."""
+    return _FOLDERS.sub("", text)
+
+
+def cleaned(note: Any) -> str:
+    """A stored note. Those of format 1 could quote an environment's arguments."""
+    for pattern, replacement in _OF_FORMAT_1.items():
+        note = re.sub(pattern, replacement, str(note), flags=re.DOTALL)
+    return without_paths(note)
