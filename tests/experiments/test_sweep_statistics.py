@@ -31,6 +31,11 @@ def test_bootstrap_interval_matches_scipy():
     assert ours == pytest.approx(list(theirs.confidence_interval), abs=0.03)
 
 
+def test_the_default_five_seeds_need_their_whole_range():
+    """Even that misses the centre of a symmetric distribution in 2 of 2⁵ samples."""
+    assert statistics.estimate(statistics.interquartile_mean, [1, 2, 3, 4, 9]) == (3, 1, 9)
+
+
 def test_rank_correlation_matches_scipy():
     first, second = [1, 5, 2, 2, 9], [3, 4, 1, 8, 8]
     theirs = scipy.stats.spearmanr(first, second).statistic

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy.special import ndtr, stdtrit
 from scipy.stats import rankdata
 
 from surefoot.core.arrays import Array, stream
@@ -34,18 +35,20 @@ def estimate(
 ) -> tuple[float, float | None, float | None]:
     """A statistic and its 95% percentile bootstrap interval. One seed gives no interval.
 
+    Plain percentiles are too narrow for few seeds, so they move out as Student's t does.
     The bounds are resampled values, never blends of two, so infinities pass through.
     """
     arrays = [np.asarray(sample, float) for sample in samples]
     value = float(statistic(*arrays))
-    if min(map(len, arrays)) < 2:
+    if (count := min(map(len, arrays))) < 2:
         return value, None, None
     rng, rows = stream(0, "bootstrap"), min(_NUMBERS_AT_ONCE // sum(map(len, arrays)), _RESAMPLES)
     draws = [
         statistic(*(rng.choice(array, (rows, len(array))) for array in arrays))
         for _ in range(-(-_RESAMPLES // rows))
     ]
-    low, high = np.quantile(np.concatenate(draws), [0.025, 0.975], method="inverted_cdf")
+    tail = ndtr(stdtrit(count - 1, 0.025) * np.sqrt(count / (count - 1)))
+    low, high = np.quantile(np.concatenate(draws), [tail, 1 - tail], method="inverted_cdf")
     return value, float(low), float(high)
 
 
