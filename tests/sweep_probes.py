@@ -1,5 +1,6 @@
 """Simulators that misbehave on cue. Workers import them by name."""
 
+import json
 import os
 import signal
 import time
@@ -50,15 +51,14 @@ class KillsOnce(Steady):
 
 
 class KillsLate(Steady):
-    """Slow enough to be copied in training. Its marker counts every step of every process."""
+    """Dawdles until the sweep beside the marker has stored a second commit, and then dies once."""
 
     def step(self, action):
-        with (marker := Path(os.environ[MARKER])).open("a") as file:
-            file.write(".")
-        count = marker.stat().st_size
-        time.sleep(0.04 * (count < 120))
-        if count == 120:
-            os.kill(os.getpid(), signal.SIGKILL)
+        if not (marker := Path(os.environ[MARKER])).exists():
+            time.sleep(0.05)
+            for manifest in marker.parent.glob("store/*/run/manifest.json"):
+                if json.loads(manifest.read_text())["ledger"]["training"] > 5:
+                    KillsOnce.misbehave(self)
         return super().step(action)
 
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import gymnasium as gym
@@ -14,6 +15,7 @@ import surefoot
 from surefoot.experiments import provenance, work
 from surefoot.experiments.definition import read_definition
 from surefoot.experiments.planning import plan
+from surefoot.runs.locking import locked
 
 FORMAT_1 = Path(__file__).with_name("format-1")
 STEADY = "sweep_probes:Steady"
@@ -127,6 +129,16 @@ def test_a_file_that_a_user_adds_later_is_kept(tmp_path, name):
     with pytest.raises(surefoot.SurefootError, match=name):
         surefoot.sweep(**options, measure={"noise": ["l2:1"]})
     assert (tmp_path / name).read_text() == "mine"
+
+
+def test_a_sweep_says_that_it_waits_for_another(tmp_path, small, monkeypatch):
+    small["seeds"], said = 1, []
+    (folder := tmp_path / "store" / folder_of(STEADY, **small)).mkdir(parents=True)
+    with ExitStack() as other:
+        other.enter_context(locked(folder))
+        monkeypatch.setattr(work._log, "warning", lambda *text: said.append(text) or other.close())
+        assert surefoot.sweep(envs=STEADY, methods="plain", out=tmp_path, **small)["ok"]
+    assert said == [("Another sweep is making %s. This one waits, and uses that.", folder.name)]
 
 
 def test_a_failed_batch_is_reported(tmp_path, small, monkeypatch, caplog):

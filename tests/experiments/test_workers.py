@@ -62,7 +62,7 @@ def test_a_run_goes_on_from_where_its_dask_worker_ended(tmp_path, small):
     assert finished(results) == [(1, 0)]
     run = surefoot.Run(tmp_path / "store" / results["trials"][0]["run"])
     assert len(run.log().obs) == 200
-    assert (tmp_path / "killed").stat().st_size < 120 + 200  # which starting again would take
+    assert results["trials"][0]["seconds"] is None  # it was resumed, not begun again
     assert len(list(run.path.glob("log/*"))) == len(run.manifest.log)
 
 

@@ -75,7 +75,7 @@ def test_a_page_holds_no_absolute_path(run, tmp_path):
     surefoot.write_report([run, other], tmp_path / "page.html", steps=0)
     page = (tmp_path / "page.html").read_text()
     assert tmp_path.name not in page
-    assert all(text in page for text in ("<td>my runs/a<", "<td>b/a<", "1 of a is broken"))
+    assert all(text in page for text in ("<td>my runs/a<", "<td>b/a<", "a is broken"))
 
 
 @pytest.mark.parametrize(

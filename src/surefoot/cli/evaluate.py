@@ -34,5 +34,7 @@ def show(result: dict[str, Any], console: Console) -> None:
     title = f"Policy {result['policy']}: {result['episodes']} episodes from {starts} ({where})"
     rows = {f"{row['kind']}:{row['level']:g}": row for row in result["noise"]}
     console.print(episodes_table(title, "Noise", rows or {"none": result}))
+    if result["identical"]:
+        console.print("All episodes were the same one, so they give no interval.")
     if result["env_differs"]:
         console.print(result["env_differs"])

@@ -7,16 +7,17 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
-import filelock
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
+from surefoot.core.errors import SurefootError
 from surefoot.core.progress import Tell, silent
 from surefoot.envs.task import Task
 from surefoot.experiments.measuring import measure
 from surefoot.experiments.store import Store
 from surefoot.experiments.trials import Job, Training
 from surefoot.report.privacy import arguments_of, shareable
+from surefoot.runs.locking import locked
 from surefoot.runs.manifest import NAME
 from surefoot.training.train import train_seeds
 
@@ -37,12 +38,12 @@ def work(
     gym.registry.update(specs or {})
     with ExitStack() as stack:
         for folder in sorted(run.folder for run in job.trainings):
-            lock = filelock.FileLock(path / folder / ".lock")
+            (path / folder).mkdir(parents=True, exist_ok=True)
             try:
-                stack.enter_context(lock.acquire(blocking=False))
-            except filelock.Timeout:
+                stack.enter_context(locked(path / folder))
+            except SurefootError:
                 _log.warning("Another sweep is making %s. This one waits, and uses that.", folder)
-                stack.enter_context(lock)
+                stack.enter_context(locked(path / folder, wait=True))
         _train_in_batches(store, job.trainings, tell)
         errors: dict[str, BaseException] = {}
         for run in job.trainings:

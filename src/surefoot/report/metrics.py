@@ -4,18 +4,9 @@ import csv
 import io
 
 from surefoot.core.errors import import_extra
+from surefoot.runs.derived import is_foreign
 from surefoot.runs.files import write_atomically
 from surefoot.runs.run import Run
-
-_COLUMNS = {
-    "step",
-    "episodes",
-    "episode_return",
-    "episode_length",
-    "failure_rate",
-    "chosen_share",
-    "loss",
-}
 
 
 def write_csv(run: Run) -> None:
@@ -27,13 +18,8 @@ def write_csv(run: Run) -> None:
     # A spreadsheet would run a name that begins like a formula.
     writer.writerow(["step", *(name if name[:1].isalnum() else f"'{name}" for name in names)])
     writer.writerows([entry.step, *map(entry.metrics.get, names)] for entry in checkpoints)
-    path, data = run.path / "metrics.csv", text.getvalue().encode()
-    if not path.exists() or _header(path.read_bytes()) <= _header(data) | _COLUMNS:
-        write_atomically(path, data)
-
-
-def _header(data: bytes) -> set[str]:
-    return set(data.decode(errors="replace").partition("\r\n")[0].split(",")) - {""}
+    if not is_foreign(path := run.path / "metrics.csv"):
+        write_atomically(path, text.getvalue().encode())
 
 
 def write_events(run: Run) -> None:

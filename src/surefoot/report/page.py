@@ -10,6 +10,7 @@ import jinja2
 from surefoot.report import charts, colours, grids, wording
 from surefoot.report.privacy import shareable
 from surefoot.report.schema import Failed, Figure, Table
+from surefoot.runs.derived import is_foreign
 from surefoot.runs.files import write_atomically
 
 
@@ -31,11 +32,7 @@ class Section:
 
 def is_replaceable(out: Path) -> bool:
     """Whether `out` is free, empty or one of our pages."""
-    if not out.is_file():
-        return not out.exists()
-    with out.open("rb") as file:
-        head = file.read(1 << 16)
-    return not head or " · Surefoot</title>\n<style>".encode() in head.replace(b"\r", b"")
+    return not is_foreign(out) or (out.is_file() and not out.stat().st_size)
 
 
 def write_page(sections: Sequence[Section], out: Path) -> None:

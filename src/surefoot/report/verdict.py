@@ -99,6 +99,8 @@ def _largest(sets: list[Measured]) -> Measured:
 def _choice(run: Run) -> str:
     summary = run.summary
     race = summary.get("race") or {}
+    if summary["status"] == "training" and run.manifest.kept:
+        return "The earlier policy, described here, stays delivered until training is over."
     if summary["status"] == "training":
         return "Nothing has been chosen yet: training is still running, or it was stopped."
     if "reason" not in summary:

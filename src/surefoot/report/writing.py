@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from surefoot.core.errors import BadFile, SurefootError
+from surefoot.core.errors import BadFile, SurefootError, explaining_memory
 from surefoot.core.options import parse
 from surefoot.core.protocols import FailureRule
 from surefoot.core.report_settings import ReportSettings
@@ -29,6 +29,7 @@ from surefoot.runs.writer import RunWriter
 Maker = Callable[[Source], Iterator[Figure]]
 
 
+@explaining_memory()
 def write_report(
     paths: RunLike | Iterable[RunLike],
     out: RunLike = "report.html",
@@ -161,11 +162,12 @@ def _full_section(run: Run, name: str, task: Task, settings: ReportSettings) -> 
         figures, missing = _figures(source, makers)
     if fresh is None:
         missing.append(f"Figures from fresh episodes. {absent}")
-    elif fresh.steps:
+    elif simulator and fresh.steps:
         # A run that is read-only, or still in training, is reported all the same.
         with suppress(SurefootError, OSError), RunWriter(run) as writer:
             if writer.manifest.status != "training":
                 writer.count("evaluation", fresh.steps, fresh.resets)
+                writer.count_check(simulator)
                 writer.commit()
                 run = writer.run
     section = run_section(run, name)
