@@ -190,3 +190,26 @@ def test_an_altered_instance_is_not_taken_for_the_registered_environment(tmp_pat
         small("PPO", env).learn(16, callback=Recorder(tmp_path))
     assert not surefoot.Run(tmp_path).manifest.task.registered
     assert surefoot.evaluate(tmp_path, env=heavy, episodes=1)["env_differs"] is None
+
+
+def test_a_wrapper_s_ending_is_no_failure_in_any_lane(tmp_path):
+    class Arrives(gym.Wrapper):
+        def step(self, action):
+            obs, reward, fell, *rest = self.env.step(action)
+            return obs, reward, fell or obs[2] > 0.1, *rest
+
+    env = make_vec_env("CartPole-v1", 2, seed=0, wrapper_class=Arrives)
+    small("PPO", env).learn(192, callback=(callback := Recorder(tmp_path)))
+    log = callback.run.log()
+    np.testing.assert_array_equal(log.failed, log.next_obs[:, 2] < -np.radians(12))
+    assert 0 < log.failed.sum() < log.terminated.sum()
+
+
+def test_further_learning_keeps_the_delivered_policy_and_its_risk(tmp_path):
+    model, callback = small("DQN", "CartPole-v1"), Recorder(tmp_path, checkpoints=1)
+    model.learn(200, callback=callback)
+    surefoot.build_ensemble(tmp_path, method="none", calibration_steps=200)
+    before = surefoot.load(tmp_path).decide(OBS / 20)
+    probes.shake(model).learn(16, callback=callback, reset_num_timesteps=False)
+    after = surefoot.load(tmp_path).decide(OBS / 20)
+    np.testing.assert_array_equal([after.action, after.risk], [before.action, before.risk])

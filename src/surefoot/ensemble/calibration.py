@@ -15,7 +15,7 @@ from surefoot.core.arrays import Array, sigmoid, stream
 from surefoot.core.guard_settings import GuardSettings
 from surefoot.core.protocols import Policy
 from surefoot.core.records import Starts, Transitions, starts_at
-from surefoot.ensemble.delivery import stored_policy
+from surefoot.ensemble.delivery import FEWEST_HORIZONS, stored_policy
 from surefoot.ensemble.guard import Forecast, Guard
 from surefoot.ensemble.guard_episodes import (
     Trace,
@@ -32,7 +32,6 @@ from surefoot.evaluation.rollouts import can_start_wide, draw_starts
 from surefoot.runs.trees import to_tensors
 from surefoot.runs.writer import RunWriter
 
-_FEWEST_HORIZONS = 5  # of steps; with fewer, nothing could be called calibrated
 _FOCUSED_HORIZONS = 25
 _MOST_BY_DEFAULT = 2000
 _CANDIDATES = 2048
@@ -45,7 +44,7 @@ def calibration_reserve(settings: GuardSettings, budget: int, wanted: bool) -> i
     """The steps set aside for calibration. Unless `wanted`, only those that the user asks for."""
     if settings.calibration_steps is not None:
         return settings.calibration_steps
-    fewest = _FEWEST_HORIZONS * settings.horizon
+    fewest = FEWEST_HORIZONS * settings.horizon
     share = min(budget // 20, max(_MOST_BY_DEFAULT, fewest))
     return share if wanted and share >= fewest else 0
 
@@ -85,9 +84,9 @@ def _calibrated(
         return "No simulator was at hand for calibration. Build the ensemble with `env` (--env)."
     cap = simulator.record.episode_cap
     short = min(horizon, cap)
-    if steps < _FEWEST_HORIZONS * short:
+    if steps < FEWEST_HORIZONS * short:
         return (
-            f"Calibration had {steps:,} steps, and needs at least {_FEWEST_HORIZONS * short:,}. "
+            f"Calibration had {steps:,} steps, and needs at least {FEWEST_HORIZONS * short:,}. "
             "Raise `calibration_steps` (--calibration-steps)."
         )
     policy = stored_policy(run)

@@ -137,6 +137,8 @@ def _failures(simulator: Simulator, rows: Transitions, obs: Any, next_obs: Any) 
     rule, info = simulator.failure, _NoInfo()
     if rule is None or rule is known.terminated:
         return rows.terminated & (rule is not None)
+    if isinstance(rule, known.InnerRule):
+        raise UnusableBuffer("failures are judged inside the simulator, which buffers do not show")
     steps = zip(simulator.spaces.to_env(rows.action), rows.reward, rows.terminated, strict=True)
     return np.array(
         [

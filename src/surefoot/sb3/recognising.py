@@ -13,13 +13,18 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from surefoot.core.protocols import FailureRule
 from surefoot.envs.alterations import alterations
 from surefoot.envs.describe import describe
+from surefoot.envs.known import InnerRule
 from surefoot.envs.naming import make_registered
-from surefoot.envs.quick_check import Checked
+from surefoot.envs.quick_check import Checked, ignored_mask
 from surefoot.envs.reopening import UNSEEN
 from surefoot.envs.task import DEFAULT_CAP, Task, open_simulator
 from surefoot.sb3.tasks import Description, as_registered, is_stock, is_transparent, layers
 
 _FREE_TO_MAKE = ("gymnasium.envs.", "surefoot.envs.")  # any other may hold a port or a licence
+_UNREAD_RULE = (
+    "The environment's failure rule cannot be applied from outside its process, so no failures "
+    "were recorded. Give the Recorder `failure`, or use ChooseStarts."
+)
 
 
 def recognise(vector: VecEnv, task: Task) -> tuple[Description, FailureRule | None]:
@@ -27,19 +32,20 @@ def recognise(vector: VecEnv, task: Task) -> tuple[Description, FailureRule | No
     found, cap = (vector.envs[0], None) if isinstance(vector, DummyVecEnv) else _in_worker(vector)
     env = found if task.env is None else task.env
     with closing(open_simulator(replace(task, env=env, episode_cap=cap), False)) as simulator:
-        record, variant, checked = as_registered(simulator), simulator.variant, Checked(0)
+        record, variant, rule = as_registered(simulator), simulator.variant, simulator.failure
+    unread = isinstance(rule, InnerRule) and not isinstance(vector, DummyVecEnv)
     if isinstance(env, _Elsewhere):
         record, variant = replace(record, name=env.name, registered=env.registered), (UNSEEN,)
         if env.registered and vector.has_attr("state_space"):
             record = replace(record, state_space="built-in")
-        if not (simulator.failure or task.failure) and vector.has_attr("failure_rule"):
-            doubt = (
-                "The environment's `failure_rule` could not be read from its process, so no "
-                "failures were recorded. Give the Recorder `failure`, or use ChooseStarts."
-            )
-            checked = Checked(0, doubts=(doubt,))
+        unread = not (rule or task.failure) and vector.has_attr("failure_rule")
+    if unread:
+        record, rule = replace(record, failure="none"), None
+    checked = Checked(
+        0, doubts=(*filter(None, [unread and _UNREAD_RULE, ignored_mask(simulator)]),)
+    )
     spaces = describe(vector.observation_space, vector.action_space)
-    return Description(record, variant, spaces, {"starts": "env"}, checked), simulator.failure
+    return Description(record, variant, spaces, {"starts": "env"}, checked), rule
 
 
 class _Elsewhere(gym.Env):

@@ -171,8 +171,8 @@ class Recorder(BaseCallback):
             if now != (manifest.task, manifest.spaces, manifest.spaces.action):
                 writer.close()
                 raise SurefootError(f"{self.out} records another environment. Use a new Recorder.")
-            manifest.status, manifest.policy, manifest.guard = "training", None, None
-            manifest.results = {}
+            writer.keep_delivered()
+            manifest.status = "training"
         else:
             settings = {
                 "algo": type(model).__name__.lower(),

@@ -1,7 +1,7 @@
 """Where the recorder's rows come from: `ChooseStarts` in each environment, or the vector itself."""
 
 import copy
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from surefoot.core.errors import BadNumber, SurefootError
 from surefoot.core.records import Origin, Transitions
 from surefoot.core.spaces import Spaces
+from surefoot.envs.known import InnerRule
 from surefoot.envs.task import Task
 from surefoot.sb3.lanes import select, stack, stateless_rows, unpack
 from surefoot.sb3.recognising import recognise
@@ -65,7 +66,11 @@ class VectorSource:
 
     def __init__(self, vector: VecEnv, task: Task, obs: Any, fresh: bool) -> None:
         self._vector, self._obs = vector, copy.deepcopy(obs)
-        self.task, self._rule = recognise(vector, task)
+        self.task, rule = recognise(vector, task)
+        self._rules, self._listening = [rule] * vector.num_envs, ExitStack()
+        if isinstance(rule, InnerRule):
+            inner = (InnerRule(env).listening() for env in vector.envs)  # type: ignore[attr-defined]
+            self._rules = [*map(self._listening.enter_context, inner)]
         self._origin = np.full(vector.num_envs, Origin.OWN if fresh else Origin.RESUMES)
         self._steps: list[tuple[Any, ...]] = []
         self._overheard = {"reset": self._reset, "step_async": self._act, "step_wait": self._step}
@@ -100,6 +105,7 @@ class VectorSource:
 
     def close(self) -> None:
         """Stop logging."""
+        self._listening.close()
         for name in self._overheard:
             vars(self._vector).pop(name, None)
 
@@ -114,7 +120,7 @@ class VectorSource:
 
     def _step(self) -> Any:
         result = obs, rewards, dones, infos = type(self._vector).step_wait(self._vector)
-        previous, actions, rule = self._obs, self._actions, self._rule
+        previous, actions = self._obs, self._actions
         self._obs = next_obs = select(stack([obs]), 0)  # a copy
         truncated = [bool(info.get("TimeLimit.truncated")) for info in infos]
         terminated = [bool(done) and not cut for done, cut in zip(dones, truncated, strict=True)]
@@ -123,10 +129,10 @@ class VectorSource:
             next_obs = stack(
                 [info["terminal_observation"] if end else select(obs, i) for i, (end, info) in ends]
             )
-        steps = enumerate(zip(actions, rewards.tolist(), terminated, infos, strict=True))
+        steps = zip(self._rules, actions, rewards.tolist(), terminated, infos, strict=True)
         failed = [
             bool(rule and rule(select(previous, i), action, reward, select(next_obs, i), end, info))
-            for i, (action, reward, end, info) in steps
+            for i, (rule, action, reward, end, info) in enumerate(steps)
         ]
         row = previous, actions, rewards.copy(), next_obs, terminated, truncated, failed
         self._steps.append((*row, self._origin))
