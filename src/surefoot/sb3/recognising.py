@@ -42,7 +42,7 @@ def recognise(vector: VecEnv, task: Task) -> tuple[Description, FailureRule | No
     if unread:
         record, rule = replace(record, failure="none"), None
     checked = Checked(
-        0, doubts=(*filter(None, [unread and _UNREAD_RULE, ignored_mask(simulator)]),)
+        0, doubts=(*filter(None, [_UNREAD_RULE if unread else None, ignored_mask(simulator)]),)
     )
     spaces = describe(vector.observation_space, vector.action_space)
     return Description(record, variant, spaces, {"starts": "env"}, checked), rule
