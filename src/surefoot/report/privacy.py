@@ -6,13 +6,8 @@ from pathlib import Path
 
 import gymnasium as gym
 
-_ROOT = r"(?:/|[A-Za-z]:\\|\\\\)"
-_PART = r"""[^\s/\\'"]+"""
-_PATHS = (
-    re.compile(rf"""(?<=['"]){_ROOT}[^'"\n]*[/\\](?=[^'"\n]*['"])"""),
-    # A folder's name may hold a few spaces.
-    re.compile(rf"(?<![\w/\\.~)\]<-]){_ROOT}(?:{_PART}(?: [\w(][\w()-]*){{0,3}}[/\\])+"),
-)
+from surefoot.runs.privacy import without_paths
+
 # Messages that list an environment's arguments: that of runs of format 1, and Gymnasium's.
 _ARGUMENTS = {
     r"The run had these arguments and wrappers: .*": "The environment's arguments differ.",
@@ -27,9 +22,7 @@ def shareable(text: str, secrets: Iterable[str] = ()) -> str:
         text = text.replace(secret, "…")
     for pattern, replacement in _ARGUMENTS.items():
         text = re.sub(pattern, replacement, text)
-    for path in _PATHS:
-        text = path.sub("", text)
-    return text
+    return without_paths(text)
 
 
 def arguments_of(env: str) -> list[str]:

@@ -3,7 +3,13 @@
 import re
 from typing import Any
 
-_FOLDERS = re.compile(r"""(?<![\w.:/\\-])(?:[A-Za-z]:)?[/\\]+(?:[^\s/\\'"]+[/\\]+)+""")
+_ROOT = r"(?:/|[A-Za-z]:\\|\\\\)"
+_PART = r"""[^\s/\\'"]+"""
+_PATHS = (
+    re.compile(rf"""(?<=['"]){_ROOT}[^'"\n]*[/\\](?=[^'"\n]*['"])"""),
+    # A folder's name may hold a few spaces.
+    re.compile(rf"(?<![\w/\\.~)\]<-]){_ROOT}(?:{_PART}(?:(?<![,;:]) [\w(][\w()-]*){{0,3}}[/\\])+"),
+)
 _OF_FORMAT_1 = {
     r"The run had these arguments and wrappers: .*": "The environment differed from the run's.",
     r"(Checkpoint \d+) of .* (is broken, and was left out\.).*": r"\1 \2",
@@ -12,7 +18,9 @@ _OF_FORMAT_1 = {
 
 def without_paths(text: str) -> str:
     """The text with each absolute path cut to its last part."""
-    return _FOLDERS.sub("", text)
+    for path in _PATHS:
+        text = path.sub("", text)
+    return text
 
 
 def cleaned(note: Any) -> str:
