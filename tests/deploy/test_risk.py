@@ -36,8 +36,9 @@ def test_calibration_steps_are_counted_and_within_the_budget(ledge, ledge_run, t
     run = surefoot.build_ensemble(
         ledge_run, method="none", env=task, calibration_steps=300, out=tmp_path
     )
-    assert 290 < len(taken) == run.summary["risk"]["steps"] <= 300
-    assert run.steps - ledge_run.steps == len(taken)
+    spent = len(taken) - (run.ledger["check"] - ledge_run.ledger.get("check", 0))
+    assert 290 < spent == run.summary["risk"]["steps"] <= 300
+    assert run.steps - ledge_run.steps == spent
     assert ledge_run.steps <= 12_000
 
 

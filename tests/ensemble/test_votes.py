@@ -1,5 +1,6 @@
 """Votes, against NumPy and SciPy, inside a batch of candidates, and as ONNX graphs."""
 
+import jax
 import ndonnx
 import numpy as np
 import onnxruntime
@@ -9,7 +10,8 @@ from written_runs import balancer, linear
 
 from surefoot.core.ensemble_settings import EnsembleSettings
 from surefoot.core.errors import SurefootError
-from surefoot.core.networks import Pool
+from surefoot.core.networks import MLP, Pool
+from surefoot.deploy.graph import _constant
 from surefoot.ensemble.labels import Labelled
 from surefoot.ensemble.own import OwnVote, own_functions
 from surefoot.ensemble.panel import seat, weight_average
@@ -30,6 +32,7 @@ def panel_of(run, name):
 
 def through_onnx(policy, obs):
     traced = ndonnx.argument(shape=("batch", obs.shape[1]), dtype=ndonnx.float32)
+    policy = jax.tree.map(_constant, policy, is_leaf=lambda node: isinstance(node, MLP))
     model = ndonnx.build({"obs": traced}, policy(traced)._asdict())
     return onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"obs": obs})
 

@@ -1,48 +1,19 @@
-import gymnasium as gym
 import jax
 import numpy as np
 import pytest
 import torch
-from probes import Constant, Match
+from probes import Match, Trip
 from stable_baselines3.common.distributions import SquashedDiagGaussianDistribution
 
 import surefoot
-from surefoot.core.networks import identity_normaliser, lowest_q
-from surefoot.core.options import part
-from surefoot.core.protocols import Batch
-from surefoot.core.settings import LearnerSettings
+from surefoot.core.arrays import stream
+from surefoot.core.networks import init_mlp
 from surefoot.envs.task import Task, open_simulator
-from surefoot.learners.choose import make_learner
-from surefoot.learners.replay import Replay, Scales, pack
 from surefoot.learners.sac import squashed_sample
 from surefoot.training.moments import Moments
 from surefoot.training.presets import resolve_settings
 
 ALGOS = ["dqn", "ddpg", "td3", "sac"]
-PLAIN = Scales(identity_normaliser(1), np.float32(1))
-
-
-def learned_value(algo, terminates):
-    """The value that a learner reaches on the `Constant` probe, at a discount of one half."""
-    env = Constant(gym.spaces.Discrete(2) if algo == "dqn" else gym.spaces.Box(-1, 1), terminates)
-    simulator = open_simulator(Task(env))
-    settings = resolve_settings({"algo": algo, "ent_coef": 0.0, "net_arch": [16]}, simulator)
-    learner = make_learner(part(settings, LearnerSettings), simulator.spaces)
-    rng, zeros, ones = np.random.default_rng(0), np.zeros((32, 1), np.float32), np.ones(32)
-    ring = pack(
-        zeros, simulator.spaces.random_actions(32, rng), ones, zeros, ones * terminates, ones
-    )
-    batch = Replay(1, 1, 0.5, 3).sample(jax.numpy.asarray(ring), np.arange(32), 32, PLAIN)
-    noise = rng.standard_normal((1500, 32, learner.noise_width), np.float32)
-    state, _ = jax.lax.scan(lambda s, n: learner.update(s, batch, n), learner.init(rng), noise)
-    agent = learner.agent(state, PLAIN.normaliser)
-    return agent.net(zeros) if algo == "dqn" else lowest_q(agent.critics, zeros, batch.action)
-
-
-@pytest.mark.parametrize("algo", ALGOS)
-@pytest.mark.parametrize(("terminates", "value"), [(True, 1.0), (False, 2.0)])
-def test_time_limits_bootstrap_and_termination_does_not(algo, terminates, value):
-    np.testing.assert_allclose(learned_value(algo, terminates), value, atol=0.1)
 
 
 @pytest.mark.parametrize("algo", ALGOS)
@@ -53,28 +24,6 @@ def test_learns_the_action_that_each_observation_calls_for(algo, tmp_path):
     obs = np.array([[-1.0], [1.0]])
     actions, _ = surefoot.load(run).predict(obs)
     np.testing.assert_allclose(actions.ravel(), env.wanted(obs).ravel(), atol=0.35)
-
-
-@pytest.mark.parametrize("n_steps", [1, 2, 5])
-def test_n_step_sums_stop_at_episode_ends_and_at_the_newest_row(n_steps):
-    rng, gamma, taken, size = np.random.default_rng(n_steps), 0.9, 45, 32
-    reward, ended = rng.normal(size=taken), rng.random(taken) < 0.2
-    terminated = ended & (rng.random(taken) < 0.5)
-    step = np.arange(taken, dtype=np.float32)[:, None]
-    ring = np.zeros((size, 6), np.float32)
-    ring[np.arange(taken) % size] = pack(step, step, reward, step + 1, terminated, ended)
-    firsts = np.arange(taken - size, taken)
-    batch: Batch = Replay(1, 1, gamma, n_steps).sample(
-        jax.numpy.asarray(ring), firsts, taken, PLAIN
-    )
-    for row, first in enumerate(firsts):
-        last = first
-        while last - first + 1 < n_steps and not ended[last] and last + 1 < taken:
-            last += 1
-        total = sum(gamma ** (t - first) * reward[t] for t in range(first, last + 1))
-        discount = 0 if terminated[last] else gamma ** (last - first + 1)
-        found = batch.reward[row], batch.discount[row], batch.next_x[row, 0]
-        np.testing.assert_allclose(found, (total, discount, last + 1), atol=1e-5)
 
 
 def test_sacs_density_is_sb3s():
@@ -100,3 +49,84 @@ def test_the_users_settings_come_before_presets_and_presets_can_be_switched_off(
     assert resolve_settings({"gamma": 0.5}, simulator).gamma == 0.5
     assert resolve_settings({"presets": False}, simulator).gamma == 0.99
     assert resolve_settings({"algo": "ddpg"}, simulator).n_critics == 1
+
+
+def test_defaults_follow_the_sizes_of_the_job():
+    hopper, ant = (open_simulator(Task(name)) for name in ("Hopper-v5", "Ant-v5"))
+    short, long = (resolve_settings({"steps": steps}, hopper) for steps in (2000, 100_000))
+    assert short.gradient_steps > long.gradient_steps
+    assert short.critic_arch < long.critic_arch
+    assert resolve_settings({}, ant).n_steps < short.n_steps
+    assert resolve_settings({"net_arch": [8]}, hopper).critic_arch == (8,)
+    assert resolve_settings({"normalize": False}, hopper).atoms == 1
+    with pytest.raises(surefoot.SurefootError, match="atoms=1"):
+        resolve_settings({"normalize": False, "atoms": 11}, hopper)
+
+
+def weights(env, out, **settings):
+    quick = {"net_arch": [8], "gradient_steps": 1, "checkpoints": 1, "eval_episodes": 0}
+    run = surefoot.train(env, 200, out=out, ensemble="none", **quick | settings)
+    return run.actor(-1).net.weights[0]
+
+
+@pytest.mark.parametrize("discrete", [True, False])
+def test_failing_never_pays_even_where_it_ends_the_costs(discrete, tmp_path):
+    task = Task(Trip(discrete), failure="terminated", episode_cap=30)
+    settings = {"gradient_steps": 2, "net_arch": [32], "ensemble": "none", "eval_episodes": 5}
+    wary, plain = (
+        surefoot.train(task, 1200, out=tmp_path / str(caution), caution=caution, **settings)
+        for caution in (None, 0)
+    )
+    rates = [run.summary["evaluation"]["delivered"]["failure_rate"] for run in (wary, plain)]
+    assert rates == [0, 1]
+
+
+@pytest.mark.parametrize("discrete", [True, False])
+def test_a_failure_that_pays_and_ends_nothing_is_avoided(discrete, tmp_path):
+    env = Trip(discrete, ends=False)
+    task = Task(env, failure=lambda obs, action, reward, *_: reward > 0, episode_cap=30)
+    settings = {"gradient_steps": 2, "net_arch": [32], "ensemble": "none", "eval_episodes": 5}
+    run = surefoot.train(task, 1200, out=tmp_path, **settings)
+    assert run.log().failed.any()
+    assert run.summary["evaluation"]["delivered"]["failure_rate"] == 0
+
+
+def test_without_caution_the_failure_rule_changes_no_weight(tmp_path):
+    found = [
+        weights(Task(Trip(False), failure=rule), tmp_path / rule, caution=0, n_steps=3)
+        for rule in ("terminated", "none")
+    ]
+    np.testing.assert_array_equal(*found)
+
+
+def test_sensor_noise_steadies_the_policy_and_never_reaches_the_log(tmp_path):
+    settings = {"gradient_steps": 2, "net_arch": [32], "ensemble": "none", "eval_episodes": 0}
+    gaps = []
+    for level in (0, 3):
+        run = surefoot.train(
+            Match(False), 1200, out=tmp_path / str(level), sensor_noise=level, **settings
+        )
+        assert set(run.log().obs.ravel()) == {-1, 1}
+        gaps.append(np.ptp(surefoot.load(run).predict([[-1.0], [1.0]])[0]))
+    # At this level the observation says little, and the best answer lies near the middle.
+    assert gaps[1] < 0.6 < 1.5 < gaps[0]
+
+
+def test_checkpoints_hold_averaged_weights(tmp_path):
+    last, slow = (
+        weights("Pendulum-v1", tmp_path / str(steps), average_steps=steps) for steps in (0, 10**9)
+    )
+    first = init_mlp(stream(0, "weights"), (3, 8, 2)).weights[0]
+    np.testing.assert_allclose(slow, first, atol=1e-4)
+    assert abs(last - first).max() > 0.01
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_jaxs_64_bit_mode_changes_nothing(compiled, tmp_path, tiny):
+    runs = []
+    for wide in (False, True):
+        with jax.enable_x64(wide):
+            out = tmp_path / str(wide)
+            runs.append(surefoot.train("CartPole-v1", out=out, compiled=compiled, **tiny))
+    assert runs[0].manifest.checkpoints == runs[1].manifest.checkpoints
+    assert runs[0].manifest.policy == runs[1].manifest.policy

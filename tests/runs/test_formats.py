@@ -41,3 +41,24 @@ def test_it_can_be_reported_and_trained_on(stored, tmp_path):
     longer = surefoot.train("CartPole-v1", 800, out=run.path, resume=True)
     assert longer.rows > len(before)
     np.testing.assert_array_equal(longer.log().obs[: len(before)], before)
+
+
+@pytest.mark.parametrize("algo", ["sac", "td3", "ddpg"])
+def test_a_format_1_learner_goes_on_as_it_was_trained(algo, tmp_path):
+    folder = Path(__file__).parent / "format-1/learners"
+    expected = json.loads((folder / "expected.json").read_text())
+    run = surefoot.Run(shutil.copytree(folder / algo, tmp_path / "run"))
+    np.testing.assert_allclose(surefoot.load(run).predict(expected["obs"])[0], expected[algo], 1e-5)
+    before, weights = run.manifest.settings, run.actor(-1).net.weights[0]
+    longer = surefoot.train("Pendulum-v1", 70, out=run.path, resume=True)
+    now = longer.manifest.settings
+    assert [now[name] for name in ("atoms", "caution", "push_rate", "average_steps")] == [
+        1,
+        0,
+        0,
+        0,
+    ]
+    assert now["policy_delay"] == (2 if algo == "td3" else 1)
+    assert all(now[name] == before[name] for name in ("gamma", "tau", "n_steps", "learning_rate"))
+    # Ten more steps of Adam move a weight a little, so the learner was not drawn anew.
+    assert 0 < abs(longer.actor(-1).net.weights[0] - weights).max() < 0.05

@@ -218,7 +218,10 @@ def test_an_extension_trains_on_within_the_new_budget(steps, pole_copy):
 
 def test_an_extension_does_not_explore_anew(tmp_path):
     settings = {"exploration_final_eps": 0.0, "exploration_fraction": 1.0, "normalize": False}
-    settings |= {"learning_rate": 1e-30}  # the greedy policy stays the same throughout
+    settings |= {
+        "learning_rate": 1e-30,
+        "push_rate": 0,
+    }  # the greedy policy stays the same throughout
     drift.train(Drift(), tmp_path, **settings)
     run = drift.train(Drift(), tmp_path, resume=True, steps=500, **settings)
     log = run.log()

@@ -36,7 +36,7 @@ class EnsembleSettings(GuardSettings):
     race: bool = option(True, "Race the ensemble against the last checkpoint before delivering.")
     validation_steps: Natural | None = option(
         None,
-        "Steps for validation and the race. Unset: a tenth of the budget, up to 4,000, for the "
+        "Steps for validation and the race. Unset: a tenth of the budget, up to 5,000, for the "
         "race; where subsets are validated, a fifth more in `train` or their need in `ensemble`.",
     )
     risk_model: Literal["network", "table"] = option(

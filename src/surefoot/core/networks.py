@@ -9,6 +9,7 @@ import numpy as np
 
 from surefoot.core.arrays import Array, clip, namespace, sigmoid
 from surefoot.core.model import Model, static
+from surefoot.core.readout import Readout, softplus
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": lambda x: jax.nn.relu(x) if (xp := namespace(x)) is jax.numpy else xp.maximum(x, 0.0),
@@ -18,15 +19,10 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "elu": lambda x: namespace(x).where(x > 0, x, namespace(x).exp(-abs(x)) - 1),
     "leaky_relu": lambda x: namespace(x).maximum(x, 0.01 * x),
     "gelu": lambda x: x * _normal_cdf(x),
-    "mish": lambda x: x * namespace(x).tanh(_softplus(x)),
+    "mish": lambda x: x * namespace(x).tanh(softplus(x)),
     "sigmoid": sigmoid,
-    "softplus": lambda x: _softplus(x),
+    "softplus": softplus,
 }
-
-
-def _softplus(x: Array) -> Array:
-    xp = namespace(x)
-    return xp.maximum(x, 0.0) + xp.log(1 + xp.exp(-abs(x)))
 
 
 def _normal_cdf(x: Array) -> Array:
@@ -45,8 +41,17 @@ class MLP(Model):
     biases: tuple[Array, ...]  # (..., 1, outputs)
     activation: str = static(default="relu")
     layer_norm: bool = static(default=False)
+    readout: Readout | None = None  # a critic's, which turns its outputs into values
 
     def __call__(self, x: Array) -> Array:
+        return self.read(self.outputs(x))
+
+    def read(self, outputs: Array) -> Array:
+        """What the last layer's outputs stand for."""
+        return self.readout(outputs) if self.readout else outputs
+
+    def outputs(self, x: Array) -> Array:
+        """The last layer's outputs."""
         for weight, bias in zip(self.weights[:-1], self.biases, strict=False):
             x = self.activate(x @ weight + bias)
         return x @ self.weights[-1] + self.biases[-1]

@@ -8,6 +8,7 @@ import numpy as np
 from surefoot.core.arrays import Array
 from surefoot.core.networks import MLP, Actor, Agent, Normaliser
 from surefoot.core.records import Choice
+from surefoot.core.settings import LearnerSettings
 
 FailureRule = Callable[[Any, Any, float, Any, bool, dict[str, Any]], bool]
 """`(obs, action, reward, next_obs, terminated, info) -> bool`, in the environment's own units."""
@@ -29,10 +30,20 @@ class Batch(NamedTuple):
     reward: Array
     next_x: Array
     discount: Array
+    failed: Array  # the target of the risk is `failed + risk_discount * next risk`
+    risk_discount: Array
+    sensor_noise: Array  # added to what the actor sees
+    caution: Array  # one number: the setting, as far as it has come in
+    typical_reward: Array  # one number, scaled like the rewards
 
 
 class Learner(Protocol):
     """An off-policy algorithm. It is hashable and holds no state, so programs compile once."""
+
+    @property
+    def settings(self) -> LearnerSettings:
+        """How it trains."""
+        ...
 
     @property
     def noise_width(self) -> int:
@@ -47,8 +58,8 @@ class Learner(Protocol):
         """Training actions for normalised observations, given standard normal noise."""
         ...
 
-    def update(self, state: Any, batch: Batch, noise: Array) -> tuple[Any, Array]:
-        """One gradient step: the new state, and the critic's loss."""
+    def update(self, state: Any, batch: Batch, noise: Array, pace: Array) -> tuple[Any, Array]:
+        """One gradient step at `pace` times the learning rate: the new state, and its loss."""
         ...
 
     def agent(self, state: Any, normaliser: Normaliser) -> Agent:

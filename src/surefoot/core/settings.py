@@ -14,37 +14,68 @@ from surefoot.core.options import Count, Natural, NonNegative, Positive, Seed, S
 Algo = Literal["dqn", "ddpg", "td3", "sac"]
 
 
+_JOB, _ALGO = "the task and the budget", "the learner"
+
+
+def caution_share(progress: float) -> float:
+    """How far the margin, sensor noise and pushes have come in, from 30% of training to 60%.
+
+    A learner that is wary from the start settles on a slow gait.
+    """
+    return min(max(progress / 0.3 - 1, 0.0), 1.0)
+
+
 @dataclass(frozen=True, kw_only=True)
 class LearnerSettings:
     """How the learner trains. Names are SB3's, where it has one."""
 
     algo: Algo = option("sac", "The learner. By default, from the preset or the action space.")
-    learning_rate: Positive = option(1e-3, "Adam's step size.")
-    net_arch: Widths = option((64, 64), "Widths of the hidden layers.")
-    batch_size: Annotated[int, Meta(ge=1, le=65536)] = option(128, "Transitions per update.")
+    caution: NonNegative = option(
+        1.0, "Trades return for safety. 0 ignores the failure rule.", "the failure rule: 1, or 0"
+    )
+    sensor_noise: NonNegative = option(
+        0.05, "Noise on the actor's inputs as it learns, in their deviations.", _JOB
+    )
+    learning_rate: Positive = option(1e-3, "Adam's first step size.", _JOB)
+    final_learning_share: Share = option(0.1, "The share of that step size left at the end.")
+    net_arch: Widths = option((64, 64), "Widths of the acting network's hidden layers.", _JOB)
+    critic_arch: Widths = option((64, 64), "DDPG, TD3, SAC: the critics' widths.", _JOB)
+    n_critics: Annotated[int, Meta(ge=1, le=16)] = option(2, "TD3, SAC: how many critics.", _JOB)
+    atoms: Annotated[int, Meta(ge=1, le=256)] = option(
+        51, "Points in the critic's distribution of returns. 1 fits the mean alone.", _JOB
+    )
+    average_steps: Natural = option(
+        200, "Checkpoints average the weights over about so many steps.", "the budget"
+    )
+    batch_size: Annotated[int, Meta(ge=1, le=65536)] = option(128, "Transitions per update.", _JOB)
     buffer_size: Count = option(1_000_000, "How many recent transitions updates draw from.")
-    learning_starts: Natural = option(100, "Steps of random actions before the first update.")
-    gamma: Annotated[float, Meta(ge=0, le=1)] = option(0.99, "The discount.")
-    n_steps: Annotated[int, Meta(ge=1, le=100)] = option(3, "Rewards summed in each target.")
-    train_freq: Count = option(1, "Environment steps between rounds of updates.")
-    gradient_steps: Annotated[int, Meta(ge=1, le=10_000)] = option(1, "Updates per round.")
-    tau: Share = option(0.03, "How far a target network moves when it is updated.")
-    target_update_interval: Count = option(1, "DQN: environment steps between target updates.")
+    learning_starts: Natural = option(100, "Steps of random actions before any update.", _JOB)
+    gamma: Annotated[float, Meta(ge=0, le=1)] = option(0.99, "The discount.", _JOB)
+    n_steps: Annotated[int, Meta(ge=1, le=100)] = option(3, "Rewards summed in a target.", _JOB)
+    train_freq: Count = option(1, "Environment steps between rounds of updates.", _JOB)
+    gradient_steps: Annotated[int, Meta(ge=1, le=10_000)] = option(1, "Updates per round.", _JOB)
+    tau: Share = option(0.03, "How far a target network moves when it is updated.", _JOB)
+    target_update_interval: Count = option(
+        1, "Between target updates: DQN's environment steps, SAC's updates, TD3's actor updates."
+    )
+    policy_delay: Count = option(2, "TD3, SAC: critic updates per actor update.", _JOB)
     exploration_fraction: Share = option(0.5, "DQN: share of training over which epsilon falls.")
     exploration_initial_eps: Share = option(1.0, "DQN: the first chance of a random action.")
-    exploration_final_eps: Share = option(0.05, "DQN: the final chance of a random action.")
+    exploration_final_eps: Share = option(0.05, "DQN: the final chance of a random action.", _JOB)
     max_grad_norm: Positive = option(10.0, "DQN: longer gradients are scaled down to this.")
     action_noise: NonNegative = option(0.1, "DDPG, TD3: exploration noise, in half-ranges.")
-    policy_delay: Count = option(2, "TD3: critic updates per actor update.")
-    target_policy_noise: NonNegative = option(0.2, "TD3: noise on the target's action.")
+    target_policy_noise: NonNegative = option(0.2, "TD3: noise on the target's action.", _ALGO)
     target_noise_clip: NonNegative = option(0.5, "TD3: the limit of that noise.")
-    n_critics: Annotated[int, Meta(ge=1, le=16)] = option(2, "TD3, SAC: how many critics.")
     ent_coef: NonNegative | Annotated[str, Meta(pattern=r"^auto(_(?=.*[1-9])\d*\.?\d+)?$")] = (
-        option("auto_0.1", "SAC: a fixed entropy weight, or auto, or auto_X to learn it from X.")
+        option("auto_0.1", "SAC: an entropy weight, or auto, or auto_X to learn it from X.", _JOB)
     )
-    caution: NonNegative = option(1.0, "Trades return for safety. 0 ignores the failure rule.")
-    sensor_noise: NonNegative = option(0.1, "Noise on the actor's inputs as it learns.")
-    layer_norm: bool = option(True, "Normalise the hidden layers of value networks.")
+    target_entropy: Annotated[float, Meta(ge=-20, le=0.69)] = option(
+        -0.5, "SAC: the entropy that a learned weight aims for, per action dimension."
+    )
+    layer_norm: bool = option(True, "Normalise the hidden layers of critics.", _JOB)
+    weight_norm: bool = option(
+        True, "Keep each hidden unit's weights at length 1 in critics.", _JOB
+    )
     normalize: bool = option(True, "Standardise observations and scale rewards as they arrive.")
 
 
@@ -60,6 +91,11 @@ class StartSettings:
     )
     final_own_share: Share | None = option(None, "Anneal that share linearly to this one.")
     episode_cut: Count | None = option(None, "Cut training episodes after this many steps.")
+    push_rate: Share = option(0.02, "auto: the chance of a push at each step; 0 gives none.")
+    push_size: NonNegative = option(0.15, "auto: a push, in deviations of each velocity.")
+    push_at: Literal["random", "condition"] = option(
+        "random", "auto: push at random times, or where the condition number is high."
+    )
     candidates: Annotated[int, Meta(ge=2, le=65536)] = option(256, "States scored per choice.")
     grid_points: Annotated[int, Meta(ge=2)] | None = option(
         None, "grid-gp: points per coordinate. Unset: as many as `candidates` allows."

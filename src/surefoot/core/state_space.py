@@ -86,6 +86,18 @@ class StateSpace:
             )
         return allowed
 
+    def pushed(self, states: Array, visited: Array, size: float, rng: np.random.Generator) -> Array:
+        """States with noise on their velocities, of `size` deviations among `visited`."""
+        if max(map(abs, self.velocities)) >= states.shape[1]:
+            raise SurefootError(
+                f"The state space's `velocities` are {list(self.velocities)}, but its `get` gives "
+                f"{states.shape[1]} coordinates. Count them from 0."
+            )
+        moved, columns = states.copy(), list(self.velocities)
+        noise = rng.standard_normal((len(states), len(columns)))
+        moved[:, columns] += size * visited[:, columns].std(axis=0) * noise
+        return moved
+
     def sample(self, count: int, rng: np.random.Generator, visited: Array = ()) -> Array:
         """Wide starts: valid states drawn uniformly from the box, or else from `visited`."""
         found: list[Array] = []

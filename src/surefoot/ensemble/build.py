@@ -1,6 +1,7 @@
 """From a run's checkpoints and log to its delivered policy."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from surefoot.core.arrays import Array, stream
@@ -8,17 +9,18 @@ from surefoot.core.ensemble_settings import EnsembleSettings
 from surefoot.core.errors import BadFile
 from surefoot.ensemble.assembly import NO_SUBSETS, Assembly
 from surefoot.ensemble.calibration import calibrate, calibration_reserve
-from surefoot.ensemble.critic import ALWAYS
+from surefoot.ensemble.critic import ALWAYS, CriticVote, favouring, without_idle_members
 from surefoot.ensemble.delivery import Delivery, store_delivery, stored_policy
 from surefoot.ensemble.recipe import RISK_VOTES, recipe_of
+from surefoot.ensemble.rescue import rescue
 from surefoot.ensemble.voting import Ensemble
 from surefoot.envs.simulator import Simulator
-from surefoot.evaluation.race import race
+from surefoot.evaluation.race import NO_RACE, race
 from surefoot.runs.run import Run
 from surefoot.runs.writer import RunWriter
 
 _OF_THE_POLICY = ("ensemble", "risk", "closing", "evaluations")  # results that a new one outdates
-_LONGEST_RACE = 4000  # beyond this, steps do more good in training
+_LONGEST_RACE = 5000  # beyond this, steps do more good in training
 _OUTCOMES = {
     "better": ("ensemble", "It beat the last checkpoint in the race."),
     "undecided": ("ensemble", "The race was undecided: it was too short to tell the two apart."),
@@ -96,10 +98,11 @@ def deliver(
         budget = math.inf if open_ended else steps.validation - for_race
         ensemble, facts = Assembly(writer, settings, simulator, budget, seed).build()
         _explain(writer, facts["vote"], simulator is None, absent)
-        facts |= _race(writer, ensemble, simulator, settings.race, for_race, seed, visited)
+        ensemble, raced = _race(writer, ensemble, simulator, settings.race, for_race, seed, visited)
+        facts |= raced
+        facts["validation_steps"] += facts.get("race", NO_RACE)["steps"]
         if facts["delivered"] == "ensemble" and facts.get("margin", 0) >= ALWAYS:
             facts["reason"] += f" Checkpoint {facts['favourite']} acts alone, unless it is vetoed."
-        facts["validation_steps"] += facts.get("race", {}).get("steps", 0)
         store_delivery(writer, Delivery(ensemble, facts["delivered"] == "ensemble"))
     manifest.results["ensemble"] = {"method": settings.ensemble} | facts
     calibrate(writer, settings, simulator, steps.calibration, seed, visited)
@@ -132,20 +135,38 @@ def _race(
     steps: int,
     seed: int,
     visited: Array,
-) -> dict[str, Any]:
+) -> tuple[Ensemble, dict[str, Any]]:
+    """The ensemble, perhaps with another favourite, and whether it is to be delivered."""
+    run, rng = writer.run, stream(seed, "race")
     if not wanted:
-        return _verdict("ensemble", "No race was asked for.")
-    if len(writer.manifest.checkpoints) == 1 and not writer.manifest.latest:
-        return _verdict("last", "It is the only checkpoint, so there was no race.")
+        return ensemble, _verdict("ensemble", "No race was asked for.")
+    if len(run.manifest.checkpoints) == 1 and not run.manifest.latest:
+        return ensemble, _verdict("last", "It is the only checkpoint, so there was no race.")
     if simulator is None:
-        return _verdict("ensemble", "With no simulator at hand, the race was skipped.")
+        return ensemble, _verdict("ensemble", "With no simulator at hand, the race was skipped.")
     try:
-        last = stored_policy(writer.run, "last")
+        last = stored_policy(run, "last")
     except BadFile:
-        return _verdict("ensemble", "The last checkpoint is broken, so there was no race.")
-    result = race(simulator, ensemble, last, steps, stream(seed, "race"), visited)
-    writer.count("validation", result["steps"], resets=2 * result["pairs"])
-    return _verdict(*_OUTCOMES[result["verdict"]]) | {"race": result}
+        return ensemble, _verdict("ensemble", "The last checkpoint is broken, so none raced it.")
+    acting, vote = without_idle_members(ensemble), ensemble.vote
+    if acting.checkpoints != last.checkpoints:
+        result = race(simulator, acting, last, steps, rng, visited)
+        writer.count("validation", result["steps"], resets=2 * result["pairs"])
+        return ensemble, _verdict(*_OUTCOMES[result["verdict"]]) | {"race": result}
+    result, reason = NO_RACE, "There was nothing to decide, so no step went to a race."
+    chosen = {}
+    if isinstance(vote, CriticVote) and not vote.rehearsed:
+        actors = dict(zip(ensemble.checkpoints, ensemble.pool.actors(), strict=True))
+        favourite, result = rescue(run, actors, simulator, steps, rng)
+        writer.count("validation", result["steps"], resets=result.pop("episodes"))
+        bonus = favouring(ensemble.checkpoints.index(favourite), len(actors), ALWAYS)
+        ensemble = replace(ensemble, vote=replace(vote, bonus=bonus))
+        if result["verdict"] == "better":
+            chosen = {"favourite": favourite}
+            reason = "The last checkpoint kept failing in the race, and an earlier one did not."
+        elif result["steps"]:
+            reason = "The race showed no checkpoint to be safer than the last."
+    return ensemble, _verdict("ensemble", reason) | {"race": dict(result), **chosen}
 
 
 def _verdict(delivered: str, reason: str) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from surefoot.core.arrays import Array, clip, sigmoid
 from surefoot.core.ensemble_settings import EnsembleSettings
 from surefoot.core.errors import BadNumber
 from surefoot.core.networks import MLP, Pool, init_mlp, standardiser_of
+from surefoot.core.precision import jit32
 from surefoot.core.records import Transitions, take
 from surefoot.core.spaces import Spaces
 from surefoot.ensemble.critic import ALWAYS, Critic, CriticVote, action_features, favouring
@@ -141,7 +142,7 @@ def _evidence(log: Transitions, pool: Pool, gamma: float, risk_gamma: float) -> 
     )
 
 
-@jax.jit
+@jit32
 def _fit(critic: Critic, evidence: Evidence, batches: Array) -> MLP:
     schedule = optax.cosine_decay_schedule(_LEARNING_RATE, len(batches))
     optimiser = optax.flatten(optax.adam(schedule))

@@ -11,6 +11,7 @@ import optax
 from surefoot.core.arrays import Array, namespace
 from surefoot.core.model import Model, static
 from surefoot.core.networks import MLP, Normaliser, init_mlp, standardiser_of
+from surefoot.core.precision import jit32
 from surefoot.core.records import Transitions
 from surefoot.core.spaces import Spaces
 from surefoot.ensemble.critic import action_features
@@ -107,7 +108,7 @@ def _mean(values: Array) -> np.float32:
     return np.float32(values.mean() if len(values) else 0)
 
 
-@jax.jit
+@jit32
 def _fit(net: MLP, inputs: Array, goals: Array, batches: Array) -> MLP:
     optimiser = optax.flatten(optax.adam(optax.cosine_decay_schedule(_LEARNING_RATE, len(batches))))
     is_logit = jnp.arange(goals.shape[1]) >= goals.shape[1] - 2

@@ -14,6 +14,7 @@ import numpy as np
 
 from surefoot.core.arrays import Array
 from surefoot.core.networks import Actor, Pool
+from surefoot.core.precision import jit32
 from surefoot.core.records import Origin, Transitions
 from surefoot.ensemble.critic import ALWAYS, CriticVote, favouring
 from surefoot.ensemble.dynamics import Dynamics, fit_dynamics
@@ -119,7 +120,7 @@ def _play(script: Script, act: Callable[[Array], Array], candidates: int) -> tup
     return failed.reshape(groups).sum(2), total.reshape(groups).mean(2)
 
 
-@jax.jit
+@jit32
 def _members_alone(script: Script, stack: Actor) -> tuple[Array, ...]:
     members = len(stack.normaliser.mean)
 
@@ -129,7 +130,7 @@ def _members_alone(script: Script, stack: Actor) -> tuple[Array, ...]:
     return _play(script, act, members)
 
 
-@jax.jit
+@jit32
 def _votes(script: Script, pool: Pool, vote: CriticVote) -> tuple[Array, ...]:
     def act(obs: Array) -> Array:
         return vote(obs, pool.propose(obs), None).action

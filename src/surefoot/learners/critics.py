@@ -1,5 +1,7 @@
-"""The action-value networks that TD3 and SAC share."""
+"""The critic that all learners share: a distribution of returns, and the risk of failure."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -10,8 +12,13 @@ import optax
 from surefoot.core.arrays import Array
 from surefoot.core.networks import MLP, init_mlp
 from surefoot.core.protocols import Batch
+from surefoot.core.readout import Readout, safety_margin
 from surefoot.core.settings import LearnerSettings
 from surefoot.learners.descent import descend, fresh_moments
+from surefoot.learners.distribution import project
+
+_HUBER_DELTA = 30.0  # in typical rewards: a failure's error must count in full
+_FIRST_RISK_LOGIT = -2.0
 
 
 class Critics(NamedTuple):
@@ -21,34 +28,134 @@ class Critics(NamedTuple):
     targets: tuple[MLP, ...]
     moments: Any
 
+    @property
+    def updates(self) -> Array:
+        """How many steps they have taken."""
+        return optax.tree.get(self.moments, "count")
+
+
+class Estimate(NamedTuple):
+    """One critic's view of one action in each row."""
+
+    logits: Array  # (batch, atoms)
+    risk: Array  # (batch,) a logit; None without caution
+
 
 def adam(settings: LearnerSettings) -> optax.GradientTransformation:
     """The optimiser of actors and critics alike."""
-    return optax.flatten(optax.adam(settings.learning_rate))
+    optimiser = optax.adam(settings.learning_rate)
+    if settings.algo == "dqn":
+        optimiser = optax.chain(optax.clip_by_global_norm(settings.max_grad_norm), optimiser)
+    return optax.flatten(optimiser)
 
 
-def init_critics(settings: LearnerSettings, inputs: int, rng: np.random.Generator) -> Critics:
-    """Untrained critics, each equal to its target."""
-    sizes = (inputs, *settings.net_arch, 1)
-    nets = tuple(init_mlp(rng, sizes, settings.layer_norm) for _ in range(settings.n_critics))
-    return Critics(nets, nets, fresh_moments(adam(settings), nets))
+def estimate(net: MLP, x: Array, action: Array) -> Estimate:
+    """A continuous action is one of the critic's inputs. A discrete one picks its outputs."""
+    assert net.readout is not None
+    if net.weights[0].shape[0] > x.shape[1]:
+        logits, risk = net.readout.split(net.outputs(jnp.concatenate([x, action], axis=-1)))
+        return Estimate(logits[:, 0], None if risk is None else risk[:, 0])
+    return of_action(net.readout, net.outputs(x), action)
 
 
-def fit_critics(
-    settings: LearnerSettings, critics: Critics, batch: Batch, next_value: Array
-) -> tuple[Critics, Array]:
-    """One step on the squared Bellman error. The targets stay where they are."""
-    goal = batch.reward + batch.discount * next_value
-    joined = jnp.concatenate([batch.x, batch.action], axis=-1)
-
-    def loss_of(nets: tuple[MLP, ...]) -> Array:
-        return sum(jnp.mean((net(joined)[:, 0] - goal) ** 2) for net in nets)
-
-    loss, gradient = jax.value_and_grad(loss_of)(critics.nets)
-    nets, moments = descend(adam(settings), critics.nets, critics.moments, gradient)
-    return Critics(nets, critics.targets, moments), loss
+def of_action(readout: Readout, outputs: Array, action: Array) -> Estimate:
+    """The estimate for one discrete action in each row."""
+    logits, risk = readout.split(outputs)
+    taken = action == np.arange(readout.actions, dtype=np.float32)
+    return Estimate(
+        jnp.sum(logits * taken[..., None], axis=1),
+        None if risk is None else jnp.sum(risk * taken, axis=1),
+    )
 
 
-def follow(critics: Critics, tau: float) -> Critics:
-    """Move the targets a share `tau` of the way to the critics."""
-    return critics._replace(targets=optax.incremental_update(critics.nets, critics.targets, tau))
+@dataclass(frozen=True)
+class CriticLearner:
+    """Fits critics to a policy's next actions. Their targets move every `period` updates."""
+
+    settings: LearnerSettings
+    readout: Readout
+    period: int
+
+    def init(self, sizes: Sequence[int], count: int, rng: np.random.Generator) -> Critics:
+        """Untrained critics with the given input and hidden widths, each equal to its target."""
+        nets = tuple(self._first_net(sizes, rng) for _ in range(count))
+        return Critics(nets, nets, fresh_moments(adam(self.settings), nets))
+
+    def fit(
+        self, critics: Critics, batch: Batch, following: Sequence[Estimate], pace: Array
+    ) -> tuple[Critics, Array]:
+        """One step towards the TD targets. `following` is the targets' view of the next action."""
+        target, risk_target = self._td_targets(batch, following)
+
+        def loss_of(nets: tuple[MLP, ...]) -> tuple[Array, Array]:
+            own = [estimate(net, batch.x, batch.action) for net in nets]
+            loss = sum(self._value_loss(logits, target) for logits, _ in own)
+            if not self.readout.risk:
+                return loss, loss
+            # This has the cross-entropy's gradient, without its logarithms.
+            errors = (r * jax.lax.stop_gradient(jax.nn.sigmoid(r) - risk_target) for _, r in own)
+            return loss + sum(map(jnp.mean, errors)), loss
+
+        gradient, loss = jax.grad(loss_of, has_aux=True)(critics.nets)
+        nets, moments = descend(adam(self.settings), critics.nets, critics.moments, gradient, pace)
+        if self.settings.weight_norm:
+            nets = tuple(map(_unit_weights, nets))
+        return Critics(nets, self.follow(nets, critics.targets, critics.updates + 1), moments), loss
+
+    def follow(self, nets: Any, targets: Any, updates: Array) -> Any:
+        """Targets moved a share `tau` of the way to their networks, if that is due."""
+        rate = jnp.where(updates % self.period == 0, np.float32(self.settings.tau), 0)
+        return optax.incremental_update(nets, targets, rate)
+
+    def merit(self, nets: Sequence[MLP], batch: Batch, action: Array) -> Array:
+        """What an actor climbs: the lowest critic's value, less the safety margin."""
+        estimates = [estimate(net, batch.x, action) for net in nets]
+        value = jnp.stack([self.readout.value(logits) for logits, _ in estimates]).min(axis=0)
+        if not self.readout.risk:
+            return value
+        size = jax.lax.stop_gradient(jnp.abs(value).mean())
+        margin = sum(safety_margin(risk, size) for _, risk in estimates) / len(estimates)
+        return value - batch.caution * margin
+
+    def _td_targets(self, batch: Batch, following: Sequence[Estimate]) -> tuple[Array, Array]:
+        """The return's, from the critic of the lowest mean, and the risk's, from them all."""
+        readout, (logits, _), *others = self.readout, *following
+        for other, _ in others:
+            lower = readout.value(other) < readout.value(logits)
+            logits = jnp.where(lower[:, None], other, logits)
+        if readout.atoms == 1:
+            target = batch.reward + batch.discount * logits[:, 0]
+        else:
+            target = project(jax.nn.softmax(logits), batch.reward, batch.discount, readout.support)
+        if not readout.risk:
+            return target, None
+        risk = sum(jax.nn.sigmoid(logit) for _, logit in following) / len(following)
+        return target, batch.failed + batch.risk_discount * risk
+
+    def _value_loss(self, logits: Array, target: Array) -> Array:
+        if self.readout.atoms > 1:
+            return optax.softmax_cross_entropy(logits, target).mean()
+        return optax.huber_loss(logits[:, 0], target, delta=_HUBER_DELTA).mean()
+
+    def _first_net(self, sizes: Sequence[int], rng: np.random.Generator) -> MLP:
+        readout = self.readout
+        net = init_mlp(rng, (*sizes, readout.width), self.settings.layer_norm)
+        if readout.atoms > 1:
+            net.weights[-1][:] *= 0.03
+            net.biases[-1][:] = 0
+        if readout.risk:
+            each = readout.atoms + 1
+            net.biases[-1][:, readout.atoms :: each] = _FIRST_RISK_LOGIT / readout.common_gain
+        net = replace(net, readout=readout)
+        return _unit_weights(net) if self.settings.weight_norm else net
+
+
+def _unit_weights(net: MLP) -> MLP:
+    """Under normalisation a weight's length does nothing but slow its learning as it grows."""
+    hidden = (w * (w * w).sum(axis=0) ** -0.5 for w in net.weights[:-1])
+    return replace(net, weights=(*hidden, net.weights[-1]))
+
+
+def action_critic(settings: LearnerSettings, period: int) -> CriticLearner:
+    """The critic of a learner with continuous actions."""
+    return CriticLearner(settings, Readout(1, settings.atoms, settings.caution > 0), period)

@@ -1,6 +1,6 @@
 """What every fit by gradient descent needs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -23,8 +23,19 @@ def padded(columns: Sequence[Array]) -> list[Array]:
 
 
 def descend(
-    optimiser: optax.GradientTransformation, params: Any, moments: Any, gradient: Any
+    optimiser: optax.GradientTransformation,
+    params: Any,
+    moments: Any,
+    gradient: Any,
+    pace: Array = 1,
 ) -> tuple[Any, Any]:
-    """One optimiser step: the new parameters and moments."""
+    """One optimiser step, scaled by `pace`: the new parameters and moments."""
     updates, moments = optimiser.update(gradient, moments)
-    return optax.apply_updates(params, updates), moments
+    return jax.tree.map(lambda param, update: param + pace * update, params, updates), moments
+
+
+def every(period: int, count: Array, change: Callable[[Any], Any], tree: Any) -> Any:
+    """`tree`, changed if `count` is a multiple of `period`."""
+    if period == 1:
+        return change(tree)
+    return jax.lax.cond(count % period == 0, change, lambda same: same, tree)

@@ -1,39 +1,29 @@
-"""DQN (Mnih et al., 2015)."""
+"""DQN (Mnih et al., 2015), whose choice of action keeps a margin of safety."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 
 from surefoot.core.arrays import Array
-from surefoot.core.networks import MLP, Actor, Agent, Normaliser, greedy, init_mlp
+from surefoot.core.networks import MLP, Actor, Agent, Normaliser, greedy
 from surefoot.core.protocols import Batch
+from surefoot.core.readout import Readout
 from surefoot.core.settings import LearnerSettings
-from surefoot.learners.descent import descend, fresh_moments
+from surefoot.learners.critics import CriticLearner, Critics, of_action
 
-_COMMON_GAIN = 20.0
-_HUBER_DELTA = 30.0  # in typical rewards: a failure's error must count in full
-
-
-def q_values(out: Array) -> Array:
-    """A network's outputs as Q-values, with what all actions share amplified.
-
-    Values are large and the gaps between actions small. With the gain, small weights reach those
-    values, and fitting them hardly disturbs the gaps. The order of the actions is unchanged.
-    """
-    return out + (_COMMON_GAIN - 1) * out.mean(axis=-1, keepdims=True)
+# Values are large and the gaps between actions small. With this gain on what actions share,
+# small weights reach those values, and fitting them hardly disturbs the gaps.
+_MEAN_GAIN, _LOGIT_GAIN = 20.0, 10.0
 
 
 class DQNState(NamedTuple):
-    """The Q-network and its target."""
+    """One critic, which also acts, and its target."""
 
     net: MLP
     target: MLP
     moments: Any
-    updates: Array
 
 
 @dataclass(frozen=True)
@@ -45,40 +35,44 @@ class DQN:
     actions: int
     noise_width = 0
 
-    @property
-    def _optimiser(self) -> optax.GradientTransformation:
-        limit = optax.clip_by_global_norm(self.settings.max_grad_norm)
-        return optax.flatten(optax.chain(limit, optax.adam(self.settings.learning_rate)))
+    @cached_property
+    def _critic(self) -> CriticLearner:
+        settings = self.settings
+        gain = _MEAN_GAIN if settings.atoms == 1 else _LOGIT_GAIN
+        readout = Readout(
+            self.actions, settings.atoms, settings.caution > 0, settings.caution, gain
+        )
+        rounds = max(1, settings.target_update_interval // settings.train_freq)
+        return CriticLearner(settings, readout, rounds * settings.gradient_steps)
 
     def init(self, rng: np.random.Generator) -> DQNState:
-        sizes = (self.obs_size, *self.settings.net_arch, self.actions)
-        net = init_mlp(rng, sizes, self.settings.layer_norm)
-        return DQNState(net, net, fresh_moments(self._optimiser, net), np.zeros((), np.int32))
+        (net,), _, moments = self._critic.init((self.obs_size, *self.settings.net_arch), 1, rng)
+        return DQNState(net, net, moments)
 
     def explore(self, net: MLP, x: Array, noise: Array) -> Array:
         return greedy(net(x))
 
-    def update(self, state: DQNState, batch: Batch, noise: Array) -> tuple[DQNState, Array]:
-        settings = self.settings
-        goal = batch.reward + batch.discount * q_values(state.target(batch.next_x)).max(axis=-1)
-        taken = batch.action == jnp.arange(self.actions)
-
-        def loss_of(net: MLP) -> Array:
-            value = jnp.sum(q_values(net(batch.x)) * taken, axis=-1)
-            return optax.huber_loss(value, goal, delta=_HUBER_DELTA).mean()
-
-        loss, gradient = jax.value_and_grad(loss_of)(state.net)
-        net, moments = descend(self._optimiser, state.net, state.moments, gradient)
-        updates = state.updates + 1
-        rounds = max(1, settings.target_update_interval // settings.train_freq)
-        rate = jnp.where(updates % (rounds * settings.gradient_steps) == 0, settings.tau, 0.0)
-        target = optax.incremental_update(net, state.target, rate)
-        return DQNState(net, target, moments, updates), loss
+    def update(
+        self, state: DQNState, batch: Batch, noise: Array, pace: Array
+    ) -> tuple[DQNState, Array]:
+        (net, target, moments), readout = state, self._critic.readout
+        outputs = target.outputs(batch.next_x)
+        seen = target(batch.next_x + batch.sensor_noise) if self.settings.sensor_noise else None
+        action = greedy(readout(outputs) if seen is None else seen)
+        following = [of_action(readout, outputs, action)]
+        critics = Critics((net,), (target,), moments)
+        ((net,), (target,), moments), loss = self._critic.fit(critics, batch, following, pace)
+        return DQNState(net, target, moments), loss
 
     def agent(self, state: DQNState, normaliser: Normaliser) -> Agent:
-        net = state.net  # `q_values` is linear, so it folds into the last layer
-        weights, biases = ((*x[:-1], q_values(x[-1])) for x in (net.weights, net.biases))
-        return Agent(normaliser, MLP(weights, biases, layer_norm=net.layer_norm), (), "q")
+        net = replace(state.net, readout=replace(self._critic.readout, caution=0.0))
+        return Agent(normaliser, net, (), "q")
 
     def actor(self, net: MLP, normaliser: Normaliser) -> Actor:
+        readout = self._critic.readout  # its gain is linear, so it folds into the last layer
+        weights, biases = (
+            (*each[:-1], readout.by_action(each[-1]).reshape(each[-1].shape))
+            for each in (net.weights, net.biases)
+        )
+        net = replace(net, weights=weights, biases=biases, readout=replace(readout, common_gain=1))
         return Actor(normaliser, net, "argmax")

@@ -9,26 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from surefoot.core.arrays import Array, namespace
-from surefoot.core.networks import (
-    MLP,
-    Actor,
-    Agent,
-    Normaliser,
-    init_mlp,
-    lowest_q,
-    split_gaussian,
-)
+from surefoot.core.networks import MLP, Actor, Agent, Normaliser, init_mlp, split_gaussian
 from surefoot.core.protocols import Batch
 from surefoot.core.settings import LearnerSettings
-from surefoot.learners.critics import Critics, adam, fit_critics, follow, init_critics
-from surefoot.learners.descent import descend, fresh_moments
+from surefoot.learners.critics import CriticLearner, Critics, action_critic, adam, estimate
+from surefoot.learners.descent import descend, every, fresh_moments
 
 
 class SACState(NamedTuple):
     """The actor, the entropy's weight and the critics."""
 
     net: MLP
-    log_weight: Array  # of the entropy
+    log_weight: Array  # of the entropy, in typical rewards
     moments: Any
     critics: Critics
 
@@ -36,14 +28,15 @@ class SACState(NamedTuple):
 def squashed_sample(out: Array, noise: Array) -> tuple[Array, Array]:
     """A tanh-Gaussian action and its log density. Haarnoja et al., appendix C."""
     mean, log_deviation = split_gaussian(out)
-    action = jnp.tanh(mean + jnp.exp(log_deviation) * noise)
+    drawn = mean + jnp.exp(log_deviation) * noise
     log_gaussian = -0.5 * noise**2 - log_deviation - 0.5 * math.log(2 * math.pi)
-    return action, jnp.sum(log_gaussian - jnp.log(1 - action**2 + 1e-6), axis=-1)
+    log_slope = 2 * (math.log(2) - drawn - jax.nn.softplus(-2 * drawn))  # of the tanh
+    return jnp.tanh(drawn), jnp.sum(log_gaussian - log_slope, axis=-1)
 
 
 @dataclass(frozen=True)
 class SAC:
-    """A stochastic actor whose entropy is held near minus the number of action dimensions."""
+    """A stochastic actor whose entropy is held near `target_entropy` for each action."""
 
     settings: LearnerSettings
     obs_size: int
@@ -53,9 +46,14 @@ class SAC:
     def noise_width(self) -> int:
         return 2 * self.action_width
 
+    @property
+    def _critic(self) -> CriticLearner:
+        return action_critic(self.settings, self.settings.target_update_interval)
+
     def init(self, rng: np.random.Generator) -> SACState:
         net = init_mlp(rng, (self.obs_size, *self.settings.net_arch, 2 * self.action_width))
-        critics = init_critics(self.settings, self.obs_size + self.action_width, rng)
+        sizes = self.obs_size + self.action_width, *self.settings.critic_arch
+        critics = self._critic.init(sizes, self.settings.n_critics, rng)
         weight = float(str(self.settings.ent_coef).removeprefix("auto").lstrip("_") or 1)
         log_weight = np.array(math.log(max(weight, 1e-30)), np.float32)
         moments = fresh_moments(adam(self.settings), (net, log_weight))
@@ -66,26 +64,35 @@ class SAC:
         mean, log_deviation = split_gaussian(net(x))
         return xp.tanh(mean + xp.exp(log_deviation) * noise)
 
-    def update(self, state: SACState, batch: Batch, noise: Array) -> tuple[SACState, Array]:
-        weight = jnp.exp(state.log_weight)
+    def update(
+        self, state: SACState, batch: Batch, noise: Array, pace: Array
+    ) -> tuple[SACState, Array]:
+        settings, critic = self.settings, self._critic
+        weight = jnp.exp(state.log_weight) * batch.typical_reward
         next_noise, own_noise = jnp.split(noise, 2, axis=-1)
-        next_action, next_log_density = squashed_sample(state.net(batch.next_x), next_noise)
-        next_q = lowest_q(state.critics.targets, batch.next_x, next_action)
-        next_value = next_q - weight * next_log_density
-        critics, loss = fit_critics(self.settings, state.critics, batch, next_value)
+        seen = state.net(batch.next_x + batch.sensor_noise)
+        next_action, next_log_density = squashed_sample(seen, next_noise)
+        following = [estimate(net, batch.next_x, next_action) for net in state.critics.targets]
+        soft = batch._replace(reward=batch.reward - batch.discount * weight * next_log_density)
+        critics, loss = critic.fit(state.critics, soft, following, pace)
 
         def loss_of(net: MLP) -> tuple[Array, Array]:
-            action, log_density = squashed_sample(net(batch.x), own_noise)
-            value = lowest_q(critics.nets, batch.x, action) - weight * log_density
-            return -value.mean(), -log_density.mean()
+            action, log_density = squashed_sample(net(batch.x + batch.sensor_noise), own_noise)
+            merit = critic.merit(critics.nets, batch, action) - weight * log_density
+            return -merit.mean(), -log_density.mean()
 
-        gradient, entropy = jax.grad(loss_of, has_aux=True)(state.net)
-        learned = isinstance(self.settings.ent_coef, str)
-        surplus = (entropy + self.action_width) * learned
-        (net, log_weight), moments = descend(
-            adam(self.settings), (state.net, state.log_weight), state.moments, (gradient, surplus)
-        )
-        return SACState(net, log_weight, moments, follow(critics, self.settings.tau)), loss
+        def improve(actor: tuple[MLP, Array, Any]) -> tuple[MLP, Array, Any]:
+            net, log_weight, moments = actor
+            gradient, entropy = jax.grad(loss_of, has_aux=True)(net)
+            learned = isinstance(settings.ent_coef, str)
+            surplus = (entropy - settings.target_entropy * self.action_width) * learned
+            (net, log_weight), moments = descend(
+                adam(settings), (net, log_weight), moments, (gradient, surplus), pace
+            )
+            return net, log_weight, moments
+
+        net, log_weight, moments = every(settings.policy_delay, critics.updates, improve, state[:3])
+        return SACState(net, log_weight, moments, critics), loss
 
     def agent(self, state: SACState, normaliser: Normaliser) -> Agent:
         return Agent(normaliser, state.net, state.critics.nets, "gaussian")

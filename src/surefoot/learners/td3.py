@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from surefoot.core.arrays import Array, clip, namespace
-from surefoot.core.networks import MLP, Actor, Agent, Normaliser, init_mlp, lowest_q
+from surefoot.core.networks import MLP, Actor, Agent, Normaliser, init_mlp
 from surefoot.core.protocols import Batch
 from surefoot.core.settings import LearnerSettings
-from surefoot.learners.critics import Critics, adam, fit_critics, follow, init_critics
-from surefoot.learners.descent import descend, fresh_moments
+from surefoot.learners.critics import CriticLearner, Critics, action_critic, adam, estimate
+from surefoot.learners.descent import descend, every, fresh_moments
 
 
 class TD3State(NamedTuple):
@@ -23,7 +22,6 @@ class TD3State(NamedTuple):
     target: MLP
     moments: Any
     critics: Critics
-    updates: Array
 
 
 @dataclass(frozen=True)
@@ -38,39 +36,44 @@ class TD3:
     def noise_width(self) -> int:
         return self.action_width if self.settings.target_policy_noise else 0
 
+    @property
+    def _critic(self) -> CriticLearner:
+        settings = self.settings
+        return action_critic(settings, settings.policy_delay * settings.target_update_interval)
+
     def init(self, rng: np.random.Generator) -> TD3State:
         net = init_mlp(rng, (self.obs_size, *self.settings.net_arch, self.action_width))
-        critics = init_critics(self.settings, self.obs_size + self.action_width, rng)
+        sizes = self.obs_size + self.action_width, *self.settings.critic_arch
+        critics = self._critic.init(sizes, self.settings.n_critics, rng)
         moments = fresh_moments(adam(self.settings), net)
-        return TD3State(net, net, moments, critics, np.zeros((), np.int32))
+        return TD3State(net, net, moments, critics)
 
     def explore(self, net: MLP, x: Array, noise: Array) -> Array:
         return clip(namespace(x).tanh(net(x)) + self.settings.action_noise * noise, -1.0, 1.0)
 
-    def update(self, state: TD3State, batch: Batch, noise: Array) -> tuple[TD3State, Array]:
-        settings = self.settings
-        next_action = jnp.tanh(state.target(batch.next_x))
+    def update(
+        self, state: TD3State, batch: Batch, noise: Array, pace: Array
+    ) -> tuple[TD3State, Array]:
+        settings, critic = self.settings, self._critic
+        next_action = jnp.tanh(state.target(batch.next_x + batch.sensor_noise))
         if self.noise_width:
             limit = settings.target_noise_clip
             smoothing = clip(settings.target_policy_noise * noise, -limit, limit)
             next_action = clip(next_action + smoothing, -1.0, 1.0)
-        next_value = lowest_q(state.critics.targets, batch.next_x, next_action)
-        critics, loss = fit_critics(settings, state.critics, batch, next_value)
-        state = state._replace(critics=critics, updates=state.updates + 1)
-        if settings.policy_delay == 1:
-            return self._improve(state, batch), loss
-        due = state.updates % settings.policy_delay == 0
-        return jax.lax.cond(due, self._improve, lambda state, _: state, state, batch), loss
+        following = [estimate(net, batch.next_x, next_action) for net in state.critics.targets]
+        critics, loss = critic.fit(state.critics, batch, following, pace)
 
-    def _improve(self, state: TD3State, batch: Batch) -> TD3State:
         def loss_of(net: MLP) -> Array:
-            return -lowest_q(state.critics.nets[:1], batch.x, jnp.tanh(net(batch.x))).mean()
+            action = jnp.tanh(net(batch.x + batch.sensor_noise))
+            return -critic.merit(critics.nets[:1], batch, action).mean()
 
-        gradient = jax.grad(loss_of)(state.net)
-        net, moments = descend(adam(self.settings), state.net, state.moments, gradient)
-        target = optax.incremental_update(net, state.target, self.settings.tau)
-        critics = follow(state.critics, self.settings.tau)
-        return TD3State(net, target, moments, critics, state.updates)
+        def improve(actor: tuple[MLP, MLP, Any]) -> tuple[MLP, MLP, Any]:
+            net, target, moments = actor
+            net, moments = descend(adam(settings), net, moments, jax.grad(loss_of)(net), pace)
+            return net, critic.follow(net, target, critics.updates), moments
+
+        net, target, moments = every(settings.policy_delay, critics.updates, improve, state[:3])
+        return TD3State(net, target, moments, critics), loss
 
     def agent(self, state: TD3State, normaliser: Normaliser) -> Agent:
         return Agent(normaliser, state.net, state.critics.nets[:1], "deterministic")

@@ -18,6 +18,7 @@ from surefoot.report.maps import Plane, binned_means
 from surefoot.report.schema import Figure
 from surefoot.report.stored_figures import Source, episode_starts, evenly
 from surefoot.runs.files import read_tensors
+from surefoot.runs.migration import as_trained
 from surefoot.runs.run import Run
 from surefoot.starts.condition import condition_score
 
@@ -65,7 +66,7 @@ def stored_agent(run: Run) -> Agent:
     """The learner's networks at the run's last commit."""
     manifest = run.manifest
     assert manifest.resume is not None
-    settings = part(parse(Settings, manifest.settings), LearnerSettings)
+    settings = part(parse(Settings, as_trained(manifest.settings)), LearnerSettings)
     learner, tensors = (
         make_learner(settings, manifest.spaces),
         read_tensors(run.path, manifest.resume),

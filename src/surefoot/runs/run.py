@@ -12,12 +12,13 @@ from msgspec.structs import replace
 from surefoot.core.arrays import Array
 from surefoot.core.errors import BadFile, SurefootError
 from surefoot.core.networks import MLP, Actor, Normaliser
+from surefoot.core.readout import Readout
 from surefoot.core.records import Transitions, join, take
 from surefoot.runs.files import read_tensors
 from surefoot.runs.manifest import Manifest, Segment, Stored, read_manifest
 from surefoot.runs.trees import from_tensors
 
-ACTOR_CLASSES = (Actor, MLP, Normaliser)
+ACTOR_CLASSES = (Actor, MLP, Normaliser, Readout)
 RunLike = str | os.PathLike[str]
 APART = ("evaluation", "repeated", "check")  # ledger purposes that cannot influence the policy
 

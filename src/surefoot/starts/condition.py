@@ -8,6 +8,7 @@ import numpy as np
 
 from surefoot.core.arrays import Array
 from surefoot.core.networks import Agent, lowest_q, split_gaussian
+from surefoot.core.precision import jit32
 
 SAMPLED_ACTIONS = 4  # Algorithm 1's n
 _SMALLEST_VALUE = 1e-6
@@ -35,7 +36,7 @@ def state_value(agent: Agent, x: Array, out: Array, noise: Array) -> Array:
     return jnp.sum(q * p, axis=0)
 
 
-@jax.jit
+@jit32
 def condition_numbers(agent: Agent, obs: Array, noise: Array) -> Array:
     """|dV/dθ| / |V| for every observation, in one backward pass.
 
@@ -50,7 +51,7 @@ def condition_numbers(agent: Agent, obs: Array, noise: Array) -> Array:
             signal = net.activate(signal) if layer else signal
             input_norms.append(jnp.sum(signal**2, axis=-1) + 1)
             signal = signal @ net.weights[layer] + net.biases[layer] + nudge
-        value = state_value(agent, x, signal, noise)
+        value = state_value(agent, x, net.read(signal), noise)
         return value.sum(), (value, input_norms)
 
     nudges = [jnp.zeros((len(obs), bias.shape[-1])) for bias in net.biases]

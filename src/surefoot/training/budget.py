@@ -1,6 +1,7 @@
 """Dividing a budget of steps between training and the ensemble, and refusing jobs past a limit."""
 
 import dataclasses
+import math
 from itertools import pairwise
 from typing import Any
 
@@ -44,13 +45,17 @@ def _check_budget(settings: Settings, reserved: Reserve) -> None:
 
 def _check_sizes(settings: Settings, spaces: Spaces) -> None:
     """Refuse settings past the limits on memory, before anything is allocated."""
-    widths = (spaces.obs_size, *settings.net_arch, spaces.action.size)
-    weights = sum(inputs * outputs for inputs, outputs in pairwise(widths))
-    drawn = settings.gradient_steps * settings.batch_size * (1 + 2 * spaces.action_width)
-    row_bytes = 4 * (2 * spaces.obs_size + spaces.action_width + 3)
+    outputs = spaces.action.size * (settings.atoms + 1 if spaces.discrete else 2)
+    weights = max(
+        sum(math.prod(layer) for layer in pairwise((spaces.obs_size, *widths, outputs)))
+        for widths in (settings.net_arch, settings.critic_arch)
+    )
+    noisy = spaces.obs_size + 2 * spaces.action_width
+    drawn = settings.batch_size * (settings.gradient_steps + noisy)
+    row_bytes = 4 * (2 * spaces.obs_size + spaces.action_width + 4)
     replay = min(settings.steps, settings.buffer_size) * row_bytes
     for size, limit, what, fix in (
-        (weights, _MOST_WEIGHTS, "weights in a network", "`net_arch`"),
+        (weights, _MOST_WEIGHTS, "weights in a network", "`net_arch` or `critic_arch`"),
         (drawn, _MOST_ROUND, "numbers in a round of updates", "`gradient_steps` or `batch_size`"),
         (replay, _MOST_REPLAY_BYTES, "bytes of replay buffer", "`buffer_size`"),
     ):

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from surefoot.core.arrays import Array
+from surefoot.core.precision import jit32
 from surefoot.core.protocols import Learner
 from surefoot.core.records import Starts, Transitions, take
 from surefoot.core.spaces import Spaces
@@ -37,6 +38,7 @@ class _Program(NamedTuple):
     replay: Replay
     port: Port
     spaces: Spaces
+    fails: bool  # termination is failure
     batched: bool
 
 
@@ -61,7 +63,7 @@ def _run_lane(
     lane: tuple[Draws, Scales, _Queue],
     span: tuple[Block, Array],
 ) -> tuple[Memory, Array, Array, Array]:
-    learner, replay, port, spaces, batched = program
+    learner, replay, port, spaces, fails, batched = program
     (draws, scales, queue), (block, step) = lane, span
 
     def goes_on(carry: _Carry) -> Array:
@@ -84,7 +86,8 @@ def _run_lane(
         action = jnp.where(draws.forced[index], draws.random_action[index], explored)
         next_state, reward, terminated = port.step(state, spaces.to_env(action))
         ended = terminated | (steps_left == 0)
-        row = pack(obs, action, reward, port.observe(next_state), terminated, ended)[0]
+        flags = terminated & fails, terminated, ended
+        row = pack(obs, action, reward, port.observe(next_state), *flags)[0]
         traced = jnp.concatenate([row, state[0], begins[None]])
         trace = jax.lax.dynamic_update_index_in_dim(trace, traced, index, 0)
         now = block.first + index
@@ -99,7 +102,7 @@ def _run_lane(
     return jax.lax.while_loop(goes_on, one_step, start)[:4]
 
 
-@partial(jax.jit, static_argnums=0, donate_argnums=2)
+@partial(jit32, static_argnums=0, donate_argnums=2)
 def _run(program: _Program, memory: Memory, ring: Array, lane: Any, span: Any) -> Any:
     run = partial(_run_lane, program, span=span)
     return (jax.vmap(run, axis_name="lanes") if program.batched else run)(memory, ring, lane)
@@ -118,8 +121,9 @@ class CompiledDriver:
         odometers: Sequence[Odometer],
     ) -> None:
         assert simulator.port is not None
-        self._program = _Program(learner, replay, simulator.port, simulator.spaces, len(rings) > 1)
-        self._cap, self._fails = simulator.record.episode_cap, simulator.failure is not None
+        task = simulator.port, simulator.spaces, simulator.failure is not None
+        self._program = _Program(learner, replay, *task, len(rings) > 1)
+        self._cap = simulator.record.episode_cap
         self._odometers = odometers
         self._memory, self._ring = jax.device_put((self._stack(memories), self._stack(rings)))
         self._steps: list[Transitions] = []
@@ -157,6 +161,9 @@ class CompiledDriver:
     def needs_start(self, lane: int) -> bool:
         return bool(self._lane(self._memory.steps_left, lane) == 0)
 
+    def loss(self, lane: int) -> float:
+        return float(self._lane(self._memory.learning.loss, lane))
+
     def learning(self, lane: int) -> Learning:
         return self._lane(self._memory.learning, lane)
 
@@ -182,7 +189,7 @@ class CompiledDriver:
     def _transitions(self, trace: Array) -> Transitions:
         replay = self._program.replay
         rows, state = np.array(trace[:, : replay.width]), trace[:, replay.width : -1]
-        obs, action, reward, next_obs, terminated, ended = replay.unpack(rows)
+        obs, action, reward, next_obs, failed, terminated, ended = replay.unpack(rows)
         return Transitions(
             obs=obs,
             action=action,
@@ -190,7 +197,7 @@ class CompiledDriver:
             next_obs=next_obs,
             terminated=terminated > 0,
             truncated=ended > terminated,
-            failed=(terminated > 0) & self._fails,
+            failed=failed > 0,
             origin=trace[:, -1].astype(np.int8),
             score=np.full(len(trace), np.nan, np.float32),
             state=state.astype(np.float64),

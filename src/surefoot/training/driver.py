@@ -1,11 +1,16 @@
 """What the two drivers have in common."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
 
 from surefoot.core.arrays import Array
+from surefoot.core.networks import MLP
 from surefoot.core.protocols import Learner
 from surefoot.core.records import Starts, Transitions
 from surefoot.learners.replay import Replay, Scales
@@ -13,10 +18,23 @@ from surefoot.training.plan import Block, Draws
 
 
 class Learning(NamedTuple):
-    """A learner's state, with its latest loss."""
+    """A learner's state, with its latest loss and any running average of its acting network."""
 
     state: Any
     loss: Array
+    average: MLP | None
+
+    @staticmethod
+    def first(learner: Learner, rng: np.random.Generator) -> "Learning":
+        """Before any update."""
+        state = learner.init(rng)
+        average = state.net if learner.settings.average_steps else None
+        return Learning(state, np.zeros((), np.float32), average)
+
+    @property
+    def delivered(self) -> MLP:
+        """The network that a checkpoint keeps."""
+        return self.average or self.state.net
 
 
 def learn(
@@ -32,8 +50,15 @@ def learn(
     """Run a range of the block's updates, once `taken` steps are in the ring."""
 
     def update(index: Array, learning: Learning) -> Learning:
-        batch = replay.sample(ring, draws.sampled[index], taken, scales)
-        return Learning(*learner.update(learning.state, batch, draws.update_noise[index]))
+        widths = learner.noise_width, replay.obs_size
+        shape = (learner.settings.batch_size, sum(widths))
+        noise = jax.lax.dynamic_slice(draws.noise, (draws.noise_at[index],), (math.prod(shape),))
+        own_noise, sensor_noise = jnp.split(noise.reshape(shape), widths[:1], axis=1)
+        batch = replay.sample(ring, draws.sampled[index], taken, scales, sensor_noise)
+        state, loss = learner.update(learning.state, batch, own_noise, draws.pace)
+        average = learning.average
+        average = average and optax.incremental_update(state.net, average, draws.average_rate)
+        return Learning(state, loss, average)
 
     return jax.lax.fori_loop(*updates, update, learning)
 
@@ -55,6 +80,10 @@ class Driver(Protocol):
 
     def needs_start(self, lane: int) -> bool:
         """Whether the lane is between episodes."""
+        ...
+
+    def loss(self, lane: int) -> float:
+        """The latest loss that can be had without waiting."""
         ...
 
     def learning(self, lane: int) -> Learning:

@@ -4,6 +4,7 @@ Actions come from NumPy. Updates run several to a call, on another thread, while
 takes its next steps with the network of the call before.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ import numpy as np
 
 from surefoot.core.arrays import Array
 from surefoot.core.networks import MLP
+from surefoot.core.precision import jit32
 from surefoot.core.protocols import Learner
 from surefoot.core.records import Starts, Transitions
 from surefoot.core.settings import LearnerSettings
@@ -36,7 +38,7 @@ class Memory(NamedTuple):
     steps_left: Array  # of the episode; 0 between episodes
 
 
-@partial(jax.jit, static_argnums=(0, 1), donate_argnums=3)
+@partial(jit32, static_argnums=(0, 1), donate_argnums=3)
 def _store_and_learn(
     learner: Learner,
     replay: Replay,
@@ -75,7 +77,7 @@ class HostDriver:
         self._stride = settings.train_freq * max(1, _UPDATES_PER_CALL // settings.gradient_steps)
         self._unstored: list[tuple[Any, ...]] = []
         self._undrained: list[tuple[Any, ...]] = []
-        self._diverged = False
+        self._loss = 0.0
 
     @staticmethod
     def fresh_memory(learning: Learning, state_size: int) -> Memory:
@@ -121,7 +123,7 @@ class HostDriver:
             self._undrained.append((*row, np.nan, state))
             if (index + 1) % self._stride == 0 or block.first + index + 1 == block.last:
                 self._learn(index)
-            if self._diverged or pause():
+            if not math.isfinite(self._loss) or pause():
                 return
 
     def _step(self, action: Array) -> Outcome:
@@ -131,16 +133,17 @@ class HostDriver:
         return self._simulator.step(int(taken) if spaces.discrete else taken)
 
     def _learn(self, index: int) -> None:
-        obs, action, reward, next_obs, terminated, truncated, *_ = map(
+        obs, action, reward, next_obs, terminated, truncated, failed, *_ = map(
             np.array, zip(*self._unstored, strict=True)
         )
         rows = np.zeros(
             (min(self._stride, len(self._draws.forced)), self._replay.width), np.float32
         )
-        rows[: len(obs)] = pack(obs, action, reward, next_obs, terminated, terminated | truncated)
+        flags = failed, terminated, terminated | truncated
+        rows[: len(obs)] = pack(obs, action, reward, next_obs, *flags)
         self._unstored = []
         self._acting = jax.tree.map(np.asarray, self._learning.state.net)
-        self._diverged = not np.isfinite(np.asarray(self._learning.loss))
+        self._loss = float(np.asarray(self._learning.loss))
         before = self._block.updates_before
         updates = before[index - index % self._stride], before[index + 1]
         counts = np.array([len(obs), self._block.first + index + 1, *updates], np.int32)
@@ -155,6 +158,9 @@ class HostDriver:
 
     def needs_start(self, lane: int) -> bool:
         return not self._steps_left
+
+    def loss(self, lane: int) -> float:
+        return self._loss
 
     def learning(self, lane: int) -> Learning:
         return jax.tree.map(np.asarray, self._learning)

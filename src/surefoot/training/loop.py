@@ -4,8 +4,6 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import numpy as np
-
 from surefoot.core.arrays import stream
 from surefoot.core.progress import Tell
 from surefoot.core.protocols import Learner
@@ -30,9 +28,8 @@ def open_driver(
     fresh_memory = CompiledDriver.fresh_memory if simulator.port else HostDriver.fresh_memory
     restored = []
     for trainee in trainees:
-        state = learner.init(stream(trainee.plan.settings.seed, "weights"))
-        memory = fresh_memory(Learning(state, np.zeros((), np.float32)), state_size)
-        restored.append(trainee.restore(memory, replay))
+        learning = Learning.first(learner, stream(trainee.plan.settings.seed, "weights"))
+        restored.append(trainee.restore(fresh_memory(learning, state_size), replay))
     if simulator.port:
         memories, rings = zip(*restored, strict=True)
         odometers = [trainee.writer.odometer for trainee in trainees]
@@ -68,7 +65,7 @@ def run_training(trainees: Sequence[Trainee], driver: Driver, tell: Tell) -> Non
             block = lead.plan.block(*bounds)
             for trainee in trainees:
                 trainee.block = bounds
-            draws = [trainee.plan.draws(block) for trainee in trainees]
+            draws = [trainee.draws(block) for trainee in trainees]
             driver.begin(block, draws, [trainee.scales for trainee in trainees])
             while lead.history.steps < block.last and not signals:
                 try:
@@ -102,7 +99,6 @@ def _record(trainees: Sequence[Trainee], driver: Driver) -> None:
 
 def _review(trainees: Sequence[Trainee], driver: Driver) -> None:
     for lane, trainee in enumerate(trainees):
-        learning = driver.learning(lane)
-        trainee.check(learning)
+        trainee.check(driver.loss(lane))
         if trainee.history.steps == trainee.block[1]:
-            trainee.end_block(learning)
+            trainee.end_block(partial(driver.learning, lane))

@@ -6,6 +6,9 @@ import numpy as np
 
 from surefoot.core.arrays import Array
 from surefoot.core.networks import identity_normaliser, standardiser
+from surefoot.core.readout import LARGEST_RETURN
+from surefoot.core.records import Transitions
+from surefoot.core.settings import Settings, caution_share
 from surefoot.core.spaces import Spaces
 from surefoot.learners.replay import Scales
 
@@ -29,11 +32,45 @@ class Moments(NamedTuple):
         squares = self.squares + len(rows) * (rows.var(0) + shift**2 * self.count / count)
         return Moments(np.asarray(count), self.mean + shift * len(rows) / count, squares)
 
-    def scales(self, spaces: Spaces, normalize: bool) -> Scales:
-        """Standardised observations, and rewards of unit root mean square."""
-        if not normalize:
-            return Scales(identity_normaliser(spaces.obs_size), np.float32(1))
-        spread = np.sqrt(self.squares / np.maximum(self.count, 1))
-        typical_reward = np.hypot(self.mean[-1], spread[-1]) or 1.0
-        normaliser = standardiser(self.mean[:-1], spread[:-1], spaces.one_hot)
-        return Scales(normaliser, np.float32(1 / typical_reward))
+
+class Returns(NamedTuple):
+    """How large discounted returns get, and what a step without failure pays."""
+
+    running: float = 0.0  # it goes on across time limits, as values do
+    largest: float = 0.0
+    safe_steps: float = 0.0
+    safe_total: float = 0.0
+
+    def including(self, rows: Transitions, gamma: float) -> "Returns":
+        """The statistics with the log's next rows taken in."""
+        running, largest, steps, total = map(float, self)
+        for reward, ends in zip(rows.reward.tolist(), rows.terminated.tolist(), strict=True):
+            running = gamma * running + reward
+            largest, running = max(largest, abs(running)), 0.0 if ends else running
+        safe = rows.reward[~(rows.failed | rows.terminated)]
+        return Returns(running, largest, steps + len(safe), total + safe.sum(dtype=np.float64))
+
+
+def scales_of(
+    moments: Moments, returns: Returns | None, spaces: Spaces, settings: Settings, progress: float
+) -> Scales:
+    """Standardised observations, and rewards that fit the critic's atoms or have unit size."""
+    spread = np.sqrt(moments.squares / np.maximum(moments.count, 1))
+    typical = np.hypot(moments.mean[-1], spread[-1]) or 1.0
+    normaliser, scale = identity_normaliser(spaces.obs_size), 1.0
+    if settings.normalize:
+        normaliser = standardiser(moments.mean[:-1], spread[:-1], spaces.one_hot)
+        scale = 1 / typical
+    else:
+        typical = 1.0
+    safe_reward, forfeit = np.inf, 0.0
+    if returns and settings.caution:
+        # Failing must not pay: neither in that step, nor by escaping the costs still to come.
+        safe_reward = returns.safe_total / max(returns.safe_steps, 1)
+        forfeit = max(-safe_reward, 0) / max(1 - settings.gamma, 1e-4)
+    if returns and settings.atoms > 1:
+        scale = LARGEST_RETURN / (max(returns.largest, forfeit) or 1.0)
+    care = caution_share(progress)
+    noise = care * settings.sensor_noise * spread[:-1] * ~spaces.one_hot / normaliser.scale
+    numbers = scale, typical, safe_reward, forfeit, noise, care * settings.caution
+    return Scales(normaliser, *(np.asarray(number, np.float32) for number in numbers))

@@ -18,8 +18,8 @@ from surefoot.envs.simulator import Simulator
 from surefoot.envs.task import Task
 from surefoot.envs.variant import RULE, variant_of
 from surefoot.runs.manifest import NAME, Manifest, read_manifest
+from surefoot.runs.migration import as_trained
 from surefoot.runs.writer import RunWriter, check_free
-from surefoot.training.presets import as_trained
 
 _MAY_CHANGE = ("steps", "eval_episodes", "tensorboard")
 

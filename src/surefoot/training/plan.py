@@ -11,22 +11,27 @@ from typing import NamedTuple
 import numpy as np
 
 from surefoot.core.arrays import Array, stream
-from surefoot.core.settings import Settings
+from surefoot.core.settings import Settings, caution_share
 from surefoot.core.spaces import Spaces
 
-_BLOCK_NUMBERS = 1 << 18  # random numbers drawn at once for a block's updates
+_BLOCK_NUMBERS = 1 << 18  # transitions drawn at once for a block's updates
+_NOISE_PLACES = 1 << 14
+_HELD_STEPS = 3
 _LONGEST_BLOCK = 4096
 _SHORTEST_BLOCK = 32
 
 
 class Draws(NamedTuple):
-    """A block's random numbers, padded to the longest block so that one program serves all."""
+    """A block's random numbers and schedules, padded so that one program serves all blocks."""
 
     forced: Array  # (steps,) take the random action: during warm-up, or with DQN's epsilon
     random_action: Array  # (steps, action_width)
     action_noise: Array  # (steps, action_width)
     sampled: Array  # (updates, batch) steps to learn from
-    update_noise: Array  # (updates, batch, noise_width)
+    noise: Array  # standard normal numbers, of which each update reads a stretch
+    noise_at: Array  # (updates,) where that begins
+    pace: Array  # the share of the learning rate
+    average_rate: Array  # how far an update moves the averaged weights
 
 
 class Block(NamedTuple):
@@ -69,7 +74,7 @@ class Plan:
     def longest_block(self) -> int:
         """Steps in a block at most."""
         settings = self.settings
-        per_round = settings.gradient_steps * settings.batch_size * (1 + self.noise_width)
+        per_round = settings.gradient_steps * settings.batch_size
         return min(max(1, _BLOCK_NUMBERS // per_round) * settings.train_freq, _LONGEST_BLOCK)
 
     @cached_property
@@ -91,8 +96,8 @@ class Plan:
         counts = (due & (taken <= last)) * settings.gradient_steps
         return Block(first, last, np.concatenate([[0], counts.cumsum()]).astype(np.int32))
 
-    def draws(self, block: Block) -> Draws:
-        """The block's random numbers."""
+    def draws(self, block: Block, holds: bool) -> Draws:
+        """The block's random numbers. With `holds`, a push is a random action that is held."""
         settings, rng = self.settings, stream(self.settings.seed, "block", block.first)
         steps = np.arange(block.first, block.first + self.longest_block)
         room = -(-self.longest_block // settings.train_freq) * settings.gradient_steps
@@ -102,15 +107,24 @@ class Plan:
             taken, settings.buffer_size
         )
         sampled[: len(taken)] = taken - 1 - ages.astype(np.int32)
-        update_noise = np.zeros((room, settings.batch_size, self.noise_width), np.float32)
-        rng.standard_normal(dtype=np.float32, out=update_noise[: len(taken)])
+        forced = (steps < settings.learning_starts) | (rng.random(len(steps)) < self.epsilon(steps))
+        random_action = self.spaces.random_actions(len(steps), rng)
+        rate = holds * settings.push_rate * caution_share(block.first / self.horizon)
+        for push in np.flatnonzero(rng.random(len(steps)) < rate):
+            held = slice(push, push + _HELD_STEPS)
+            forced[held], random_action[held] = True, random_action[push]
+        needed = settings.batch_size * (self.noise_width + self.spaces.obs_size)
+        per_step = settings.gradient_steps / settings.train_freq
+        pace = np.interp(block.first, (0, self.steps), (1, settings.final_learning_share))
         return Draws(
-            forced=(steps < settings.learning_starts)
-            | (rng.random(len(steps)) < self.epsilon(steps)),
-            random_action=self.spaces.random_actions(len(steps), rng),
+            forced=forced,
+            random_action=random_action,
             action_noise=rng.standard_normal((len(steps), self.spaces.action_width), np.float32),
             sampled=sampled,
-            update_noise=update_noise,
+            noise=rng.standard_normal(needed + _NOISE_PLACES, np.float32),
+            noise_at=rng.integers(_NOISE_PLACES, size=room, dtype=np.int32),
+            pace=np.float32(pace),
+            average_rate=np.float32(1 / max(settings.average_steps * per_step, 1)),
         )
 
     def epsilon(self, steps: Array) -> Array:

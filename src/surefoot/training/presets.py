@@ -1,48 +1,40 @@
-"""Learner settings by algorithm and by task. The user's own always come first.
+"""Learner settings that follow from the job. The user's own always come first.
 
-Presets hold settings alone. Unless a source is named, the values are ours.
+Presets hold settings alone, for tasks on which the general rule does clearly worse.
 """
 
 from collections.abc import Mapping
 from typing import Any
 
+from surefoot.core.errors import SurefootError
 from surefoot.core.options import parse
 from surefoot.core.settings import Settings
 from surefoot.envs.simulator import Simulator
 
 _FEWEST_UPDATES = 16_000  # a short run learns more from each step
 _LONG_RUN = 50_000
+_MANY_ACTIONS = 8
+_MOST_CATEGORIES = 100  # each has a distribution of its own among the outputs
+
+_SHORT_DQN = {"n_steps": 3, "batch_size": 64, "learning_rate": 2e-3, "exploration_final_eps": 0.3}
+_LONG_DQN = {"n_steps": 5, "exploration_final_eps": 0.01, "exploration_fraction": 0.2}
 
 _BY_ALGO: dict[str, dict[str, Any]] = {
-    "dqn": {"batch_size": 64, "tau": 0.3, "n_steps": 4},
+    "dqn": {"tau": 0.1},
     "ddpg": {"n_critics": 1, "policy_delay": 1, "target_policy_noise": 0.0},  # Lillicrap et al.
     "td3": {},
     "sac": {},
 }
 
 _BY_TASK: dict[str, dict[str, Any]] = {
-    # Braking before the track's end takes a long view, and keeps needing exploration to be found.
-    "CartPole-v1": {
-        "algo": "dqn",
-        "gamma": 0.996,
-        "n_steps": 3,
-        "exploration_final_eps": 0.3,
-        "learning_rate": 2e-3,
-        "tau": 0.1,
-    },
-    "InvertedPendulum-v5": {
-        "algo": "ddpg",
-        "batch_size": 64,
-        "tau": 0.05,
-        "gamma": 0.99,
-        "n_steps": 3,
-    },
-    "MountainCarContinuous-v0": {"algo": "sac", "batch_size": 64, "gradient_steps": 1},
+    # One critic is enough here, and takes half the time.
+    "InvertedPendulum-v5": {"algo": "ddpg", "batch_size": 64, "tau": 0.05},
+    # Any swing in time with the car will do, so tolerating much noise costs almost nothing.
+    "MountainCarContinuous-v0": {"algo": "sac", "batch_size": 64, "sensor_noise": 0.5},
     "Pendulum-v1": {
         "algo": "sac",
         "batch_size": 64,
         "gamma": 0.98,
-        "n_steps": 1,
         "learning_rate": 2e-3,
         "learning_starts": 25,
         "ent_coef": "auto",
@@ -55,14 +47,14 @@ _BY_TASK: dict[str, dict[str, Any]] = {
         "tau": 0.02,
         "train_freq": 4,
         "gradient_steps": 1,
-        "learning_starts": 2000,
-        "layer_norm": False,
+        "net_arch": (64, 64),
+        "critic_arch": (64, 64),
     },
 }
 
 
 def resolve_settings(given: Mapping[str, Any], simulator: Simulator) -> Settings:
-    """The user's settings, over the task's preset, over the algorithm's defaults."""
+    """The user's settings, over the task's preset, over the algorithm's, over the general rule."""
     given = {name: value for name, value in given.items() if value is not None}
     asked = parse(Settings, given)
     preset = _BY_TASK.get(simulator.record.name, {}) if asked.presets else {}
@@ -71,32 +63,49 @@ def resolve_settings(given: Mapping[str, Any], simulator: Simulator) -> Settings
     )
     if preset.get("algo", algo) != algo:
         preset = {}  # it was tuned for another learner
-    by_budget = _by_budget(algo, asked.steps, simulator.record.episode_cap, given)
-    if preset.get("learning_starts", 0) > asked.steps // 4:
-        preset = preset | {"learning_starts": by_budget["learning_starts"]}
+    implied: dict[str, Any] = {"critic_arch": given["net_arch"]} if "net_arch" in given else {}
     if "target_update_interval" in given and algo == "dqn":
-        given = {"tau": 1.0} | given  # as in SB3, such an interval means a full copy
-    cap = {"algo": algo, "episode_cap": simulator.record.episode_cap}
-    return parse(Settings, by_budget | _BY_ALGO[algo] | preset | given | cap)
+        implied["tau"] = 1.0  # as in SB3, such an interval means a full copy
+    if not asked.layer_norm:
+        implied["weight_norm"] = False  # without it, the weights' length carries the values' size
+    if not asked.normalize:
+        if given.get("atoms") and asked.atoms > 1:
+            raise SurefootError(
+                "With `normalize` off, returns keep their own units, which the critic's `atoms` "
+                "do not span. Leave one of the two out, or set atoms=1."
+            )
+        implied |= {"atoms": 1, "weight_norm": False}
+    general = _by_job(algo, asked.steps, simulator, given)
+    fixed = {"algo": algo, "episode_cap": simulator.record.episode_cap}
+    return parse(Settings, general | _BY_ALGO[algo] | preset | implied | given | fixed)
 
 
-def as_trained(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """A run's settings, with what it did about those that did not yet exist."""
-    return {"caution": 0.0, "sensor_noise": 0.0} | dict(stored)
-
-
-def _by_budget(algo: str, steps: int, episode_cap: int, given: Mapping[str, Any]) -> dict[str, Any]:
-    """What follows from the size of the job, for tasks that have no preset."""
-    # A longer horizon sees falls coming, but takes more data and longer sums to learn.
-    horizon = max(min(episode_cap / 3, steps / 100, 1000 / 3), 100)
+def _by_job(
+    algo: str, steps: int, simulator: Simulator, given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The general rule, which reads the sizes of the task and of the budget."""
+    spaces, long, can_fail = simulator.spaces, steps >= _LONG_RUN, simulator.failure is not None
+    width = 128 if long else 64
+    critic_width = width * (2 if spaces.action_width >= _MANY_ACTIONS else 1)
+    # Longer sums carry a failure back sooner, but are more off-policy with each further action.
+    n_steps = 3 if can_fail and spaces.action_width < _MANY_ACTIONS else 1
     settings = {
-        "learning_starts": min(steps // 20, 1000),
-        "gamma": round(1 - 1 / horizon, 4),
-        "n_steps": max(round(horizon / 55), 3),
+        "learning_starts": min(steps // 20, 2000),
+        "net_arch": (width, width),
+        "critic_arch": (critic_width, critic_width),
+        "average_steps": steps // 50,
+        "tau": 0.03 / n_steps if long else 0.03,
+        "n_steps": n_steps,
+        "caution": float(can_fail),
     }
+    if algo == "dqn":
+        # A short run must keep exploring to find recoveries. A long one must practise its ending.
+        settings |= _LONG_DQN if long else _SHORT_DQN
+        if not long:  # a slow drift towards a limit takes a long view
+            settings["gamma"] = 1 - 1 / min(max(simulator.record.episode_cap // 2, 100), 250)
+    if spaces.action.categories > _MOST_CATEGORIES:
+        settings["atoms"] = 1
     if not given.keys() & {"train_freq", "gradient_steps"}:
-        settings["gradient_steps"] = min(
-            max(_FEWEST_UPDATES // steps, 1), 2 if algo == "dqn" else 8
-        )
-        settings["train_freq"] = 1 if steps < _LONG_RUN or algo == "dqn" else 2
+        most = 2 if algo == "dqn" else 8
+        settings["gradient_steps"] = min(max(_FEWEST_UPDATES // steps, 1), most)
     return settings

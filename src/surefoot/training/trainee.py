@@ -19,8 +19,8 @@ from surefoot.starts.choose import next_starts
 from surefoot.starts.context import StartContext, StartSelector
 from surefoot.starts.history import History
 from surefoot.training.driver import Learning
-from surefoot.training.moments import Moments
-from surefoot.training.plan import Plan
+from surefoot.training.moments import Moments, Returns, scales_of
+from surefoot.training.plan import Block, Draws, Plan
 from surefoot.training.rejoin import Snapshot, take_snapshot
 
 _HUGE = 1e18  # squares overflow from here, which a normalised layer turns into a finite loss
@@ -31,6 +31,7 @@ class _Saved(NamedTuple):
 
     memory: Any
     moments: Moments
+    returns: Returns | None
     queue: Starts
     block: Array
     snapshot: Snapshot
@@ -54,6 +55,7 @@ class Trainee:
         self.queue = own_starts(0, state_size, np.random.default_rng(0))
         self.block = 0, 0
         self._moments = Moments.empty(simulator.spaces.obs_size)
+        self._returns = Returns() if plan.settings.atoms > 1 or plan.settings.caution else None
         self._block_rows: list[Transitions] = []
         self._rescale()
         self.snapshot = Snapshot()  # the simulator at the last commit
@@ -72,9 +74,8 @@ class Trainee:
             any_length = path[0].name in ("queue", "snapshot")
             if leaf is None or leaf.shape[any_length:] != np.shape(expected)[any_length:]:
                 raise BadFile(f"{run.path / file.path} does not fit the run's settings.")
-        memory, self._moments, self.queue, block, self.snapshot = jax.tree.unflatten(
-            outline, leaves
-        )
+        saved = jax.tree.unflatten(outline, leaves)
+        memory, self._moments, self._returns, self.queue, block, self.snapshot = saved
         self.block = int(block[0]), int(block[1])
         self._rescale()
         for rows in run.pieces():
@@ -83,11 +84,18 @@ class Trainee:
                 ring[(self.history.steps - 1) % len(ring), -1] = 1
             ended = rows.terminated | rows.truncated | np.append(rows.origin[1:] > 0, False)
             places = (self.history.steps + np.arange(len(ended))) % len(ring)
-            ring[places[-len(ring) :]] = pack(*rows[:5], ended)[-len(ring) :]
+            packed = pack(*rows[:4], rows.failed, rows.terminated, ended)
+            ring[places[-len(ring) :]] = packed[-len(ring) :]
             self.history.add(rows)
         if self.block[0] < run.rows < self.block[1]:
             self._block_rows = [run.log(self.block[0])]
         return memory, ring
+
+    def draws(self, block: Block) -> Draws:
+        """The block's random numbers. Where no velocity can be pushed, actions do the pushing."""
+        space = self._simulator.state_space
+        holds = self.plan.settings.starts == "auto" and not (space and space.velocities)
+        return self.plan.draws(block, holds)
 
     def refill(self, learning: Callable[[], Learning]) -> None:
         """Ask the selector for the next episodes' starts."""
@@ -118,23 +126,25 @@ class Trainee:
         self.history.add(rows)
         self._block_rows.append(rows)
 
-    def check(self, learning: Learning) -> None:
+    def check(self, loss: float) -> None:
         """Stop a learner that has diverged."""
-        if not np.isfinite(learning.loss):
-            raise self._diverged(f"loss is {learning.loss}")
+        if not np.isfinite(loss):
+            raise self._diverged(f"loss is {loss}")
 
-    def end_block(self, learning: Learning) -> None:
+    def end_block(self, learning: Callable[[], Learning]) -> None:
         """Keep a checkpoint if one is due, then let statistics and starts catch up."""
         if self.history.steps in self.plan.checkpoints:
-            self.keep_checkpoint(learning)
+            self.keep_checkpoint(learning())
         rows, self._block_rows = join(self._block_rows), []
         self._moments = self._moments.including(rows.obs, rows.reward)
+        self._returns = self._returns and self._returns.including(rows, self.plan.settings.gamma)
         self._rescale()
         if self._selector is not None:
             self.queue = take(self.queue, slice(0))
 
     def keep_checkpoint(self, learning: Learning) -> None:
         """Store the policy as it stands, with how training went since the last checkpoint."""
+        self.check(learning.loss)
         earlier = self.writer.manifest.checkpoints
         since = earlier[-1].step if earlier else 0
         window = []
@@ -155,7 +165,7 @@ class Trainee:
             "chosen_share": mean([episode.chosen for episode in window]),
             "loss": float(learning.loss),
         }
-        actor = self._learner.actor(learning.state.net, self.scales.normaliser)
+        actor = self._learner.actor(learning.delivered, self.scales.normaliser)
         self.writer.add_checkpoint(self.history.steps, actor, metrics)
 
     def commit(self, memory: Any) -> None:
@@ -167,7 +177,7 @@ class Trainee:
             raise self._diverged("weights hold NaN or infinity")
         if max(abs(leaf).max() for leaf in jax.tree.leaves(memory.learning.state.net)) > _HUGE:
             raise self._diverged(f"weights are past {_HUGE:g}")
-        actor = self._learner.actor(memory.learning.state.net, self.scales.normaliser)
+        actor = self._learner.actor(memory.learning.delivered, self.scales.normaliser)
         manifest, step = self.writer.manifest, self.history.steps
         manifest.resume = self.writer.store(f"resume/{step:09d}", tensors)
         kept = bool(manifest.checkpoints) and manifest.checkpoints[-1].step == step
@@ -175,7 +185,8 @@ class Trainee:
         self.writer.commit()
 
     def _saved(self, memory: Any) -> _Saved:
-        return _Saved(memory, self._moments, self.queue, np.array(self.block), self.snapshot)
+        statistics = self._moments, self._returns
+        return _Saved(memory, *statistics, self.queue, np.array(self.block), self.snapshot)
 
     def _diverged(self, symptom: str) -> BadNumber:
         return BadNumber(
@@ -184,4 +195,6 @@ class Trainee:
         )
 
     def _rescale(self) -> None:
-        self.scales = self._moments.scales(self._simulator.spaces, self.plan.settings.normalize)
+        plan = self.plan
+        progress = float(self._moments.count) / plan.horizon
+        self.scales = scales_of(self._moments, self._returns, plan.spaces, plan.settings, progress)

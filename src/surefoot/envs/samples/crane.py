@@ -39,6 +39,7 @@ class Crane(gym.Env):
         high=[3.5, 1.0, 0.2, 0.3] * 2 + [LONGEST],
         observe=lambda states: states,
         valid=within_limits,
+        velocities=[1, 3, 5, 7],
     )
 
     def __init__(self) -> None:

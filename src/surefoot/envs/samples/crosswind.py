@@ -32,6 +32,7 @@ class Crosswind(gym.Env):
         high=[1.8, 0.08, 0.15, 16.0],
         observe=lambda states: states,
         valid=lambda states: np.abs(states[:, 0]) < HALF_LANE,
+        velocities=[2],
     )
 
     def __init__(self) -> None:

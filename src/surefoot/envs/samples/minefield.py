@@ -37,6 +37,7 @@ class Minefield(gym.Env):
         high=[SIDE, SIDE, 1, 1],
         observe=lambda states: states,
         valid=in_the_open,
+        velocities=[2, 3],
     )
 
     @staticmethod

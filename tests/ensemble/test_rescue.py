@@ -1,0 +1,49 @@
+"""A run that ends on a policy that falls, where no model of the log is at hand."""
+
+import numpy as np
+import pytest
+from written_runs import balancer, constant, rows, write_run
+
+import surefoot
+from surefoot.evaluation.race import judge
+from surefoot.evaluation.rollouts import Episodes
+
+OBS = np.random.default_rng(0).normal(0, 0.02, (400, 4)).astype(np.float32)
+FAVOURS_THE_LAST = {"switch_margin": 1e6, "critic_updates": 10, "calibration_steps": 0}
+
+
+def built(path, actors, failing_rows, **columns):
+    log = rows(OBS, failed=np.isin(np.arange(400), failing_rows), **columns)
+    run = write_run(path, log, dict(zip(range(100, 401, 100), actors, strict=True)))
+    return surefoot.build_ensemble(run, validation_steps=1000, **FAVOURS_THE_LAST)
+
+
+def test_a_sound_earlier_checkpoint_takes_over(tmp_path):
+    run = built(tmp_path, [constant(1), balancer(), constant(1), constant(0)], [399])
+    summary = run.summary
+    assert (summary["favourite"], summary["race"]["verdict"]) == (1, "better")
+    assert summary["race"]["failures"] == [0, 3]
+    assert 300 < run.ledger["validation"] == summary["race"]["steps"] < 400
+    assert surefoot.evaluate(run)["failure_rate"] == 0
+    assert surefoot.evaluate(run, policy="last")["failure_rate"] == 1
+
+
+def test_a_checkpoint_that_earned_little_is_no_rescue(tmp_path):
+    reward = np.where(np.arange(400) < 200, 0.3, 1).astype(np.float32)
+    actors = [constant(1), balancer(), constant(1), constant(0)]
+    assert built(tmp_path, actors, [399], reward=reward).summary["favourite"] == 3
+
+
+@pytest.mark.parametrize(("failing_rows", "steps"), [([399], 400), ([50], 0)])
+def test_a_sound_last_checkpoint_stays_and_races_nobody(failing_rows, steps, tmp_path):
+    summary = built(tmp_path, [balancer()] * 4, failing_rows).summary
+    assert (summary["favourite"], summary["race"]["pairs"]) == (3, 0)
+    assert summary["validation_steps"] == steps
+
+
+def test_clearly_fewer_failures_beat_a_higher_return():
+    def episodes(returns, failures):
+        return Episodes(returns + np.arange(8.0), np.ones(8), np.arange(8) < failures, np.ones(8))
+
+    assert judge(episodes(0, 0), episodes(9, 6))["verdict"] == "better"
+    assert judge(episodes(0, 0), episodes(9, 2))["verdict"] == "worse"
