@@ -37,7 +37,7 @@ def in_a_users_folder(tmp_path, monkeypatch):
     (tmp_path / "plant.py").write_text(SIMULATORS)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
     cache = os.environ.get("JAX_COMPILATION_CACHE_DIR", str(tmp_path.parent / "jax"))
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", cache)
 
