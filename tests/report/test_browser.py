@@ -6,8 +6,9 @@ import shutil
 import pytest
 
 import surefoot
+from surefoot.report.verdict import headline
 
-MARKUP = '</title></text><b class="stray">x & "y"</b>'
+MARKUP = '</title></text><b class="stray">$x$ & "y"</b>'
 
 # Labels that a chart's edge cuts off.
 CLIPPED = """() => [...document.querySelectorAll("svg text")].filter(text => {
@@ -43,9 +44,10 @@ def visit(browser):
     page.close()
 
 
-def test_a_runs_page_opens_with_the_verdict_and_fits_any_screen(visit, pole_run):
-    page = visit(pole_run.path / "report.html")
-    assert page.locator("h2").first.inner_text().startswith("Delivered: ")
+def test_a_runs_page_opens_with_the_verdict_and_fits_any_screen(visit, pole_run, tmp_path):
+    surefoot.write_report(pole_run, tmp_path / "page.html", steps=0)
+    page = visit(tmp_path / "page.html")
+    assert page.locator("h2").first.inner_text() == headline(pole_run)
     assert page.locator("svg").count() >= 4
     for width in (1400, 380):
         page.set_viewport_size({"width": width, "height": 800})
@@ -69,6 +71,7 @@ def test_users_text_stays_text(visit, tmp_path):
     surefoot.write_report(tmp_path, tmp_path / "page.html")
     page = visit(tmp_path / "page.html")
     assert page.locator(".stray").count() == 0
-    for place in ("h1", "h2 >> nth=-1", "td", "pre", ".legend span", "svg text"):
+    for place in ("h1", "h2 >> nth=-1", "td", "pre", ".legend span"):
         assert page.locator(place).first.text_content() == MARKUP
-    assert page.locator(".grid td").get_attribute("title") == MARKUP
+    drawn = [svg.locator("text").all_text_contents() for svg in page.locator("svg").all()]
+    assert [texts.count(MARKUP) for texts in drawn] == [2, 2, 2, 3]

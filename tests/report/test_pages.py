@@ -4,6 +4,8 @@ import csv
 import html
 import json
 import struct
+import subprocess
+import sys
 
 import gymnasium as gym
 import jax
@@ -15,7 +17,7 @@ import surefoot
 from surefoot.cli.main import main
 from surefoot.core.report_settings import ReportSettings
 from surefoot.envs.task import Task, open_simulator
-from surefoot.report import risk_figures, stored_figures
+from surefoot.report import stored_figures
 from surefoot.report.fresh_figures import FreshEpisodes
 from surefoot.report.metrics import write_csv
 from surefoot.report.score_map import stored_agent
@@ -53,8 +55,16 @@ def test_train_leaves_a_page_with_the_runs_own_figures(pole_run):
     assert pole_run.summary["reason"] in page
     assert f"It took {pole_run.steps:,} environment steps" in page
     assert f"On {closing['last']['episodes']} fresh episodes" in page
-    for title in ("Return in training", "Where episodes started", "acts where", "Diversity of"):
-        assert title in page
+    assert f"<td>{pole_run.manifest.checkpoints[-1].step:,}</td>" in page
+    assert "surefoot report RUN" in page
+
+
+def test_that_page_does_not_import_matplotlib(pole_copy):
+    script = (
+        "import sys, surefoot; from surefoot.report.writing import leave_report;"
+        "leave_report(surefoot.Run(sys.argv[1])); sys.exit('matplotlib' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script, pole_copy.path]).returncode == 0
 
 
 def test_that_page_takes_no_step_and_compiles_nothing(pole_copy, caplog):
@@ -65,15 +75,15 @@ def test_that_page_takes_no_step_and_compiles_nothing(pole_copy, caplog):
     assert (pole_copy.path / "manifest.json").read_bytes() == before
 
 
-def test_that_page_reads_a_bounded_part_of_a_long_log(tmp_path, monkeypatch):
+def test_scatters_read_a_bounded_part_of_a_long_log(tmp_path, monkeypatch):
     monkeypatch.setattr(writers, "SEGMENT_BYTES", 1000)
     log = rows(np.random.default_rng(0).normal(size=(400, 4)))
     run = write_run(tmp_path, log, {200: constant(0), 400: balancer()})
     read, reads = run.read_segment, []
     monkeypatch.setattr(run, "read_segment", lambda segment: reads.append(1) or read(segment))
-    leave_report(run)
+    (figure,) = stored_figures.episode_starts(Source(run))
     assert len(reads) == 4 < len(run.manifest.log) / 5
-    assert "4 evenly spaced parts of the log" in text(tmp_path / "report.html")
+    assert "4 evenly spaced parts of the log" in figure.note
 
 
 @pytest.mark.parametrize(
@@ -122,8 +132,10 @@ def test_a_full_report_keeps_its_budget_and_counts_it_apart(pole_copy, tmp_path)
     assert {"Learning curves", "Starts from which it fails"} <= set(titles(result))
     page = text(tmp_path / "page.html")
     assert "Earlier ensembles" in page
-    assert 'class="map"' in page
-    assert f"took {result['steps']:,} steps" in page
+    assert "The map is the condition number" in page
+    for title in ("Return in training", "Where episodes started", "acts where", "Diversity of"):
+        assert title in page
+    assert f"took {result['steps']:,} test steps" in page
 
 
 @pytest.mark.parametrize("name", ["pole_run", "pendulum_run"])
@@ -145,13 +157,13 @@ def test_noise_curves_gather_evaluations_by_kind(known):
 def test_risk_figures_show_what_the_loaded_policy_states(tiny, tmp_path):
     run = surefoot.train("CartPole-v1", out=tmp_path, calibration_steps=100, **tiny)
     source, log = Source(run), run.log()
-    (trail,) = risk_figures.logged_failure(source)
+    (trail,) = stored_figures.logged_failure(source)
     shown, stated = trail.series[0].y, surefoot.load(run).decide(log.obs).risk
     windows = [stated[: row + 1][-len(shown) :] for row in np.flatnonzero(log.failed)]
     assert any(list(window) == pytest.approx(shown, abs=1e-5) for window in windows)
-    (plot,) = risk_figures.calibration(source)
+    (plot,) = stored_figures.calibration(source)
     assert plot.series[0].y == [row["observed"] for row in run.summary["risk"]["reliability"]]
-    assert "Calibration of risk" in text(tmp_path / "report.html")
+    assert plot.title in titles(surefoot.write_report(run, tmp_path / "page.html", steps=0))
 
 
 def test_a_run_with_no_log_and_no_simulator_says_what_is_missing(tmp_path):

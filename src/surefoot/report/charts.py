@@ -1,192 +1,169 @@
-"""A figure as inline SVG. Leather draws the axes, lines and dots; ElementTree escapes the text."""
+"""A figure as inline SVG, drawn by Matplotlib."""
 
+import io
 import math
-from collections.abc import Iterator, Sequence
-from decimal import Decimal
-from typing import Any, NamedTuple
-from xml.etree.ElementTree import Element, SubElement, tostring
+import threading
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import leather
+import matplotlib.figure
+import matplotlib.style
+import numpy as np
 from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.ticker import MaxNLocator
 
-from surefoot.report.colours import Ramp, drawable, series_colour, series_dashes
-from surefoot.report.schema import Figure, Series
+from surefoot.core.arrays import Array
+from surefoot.report.privacy import shareable
+from surefoot.report.schema import Cell, Figure, Series
+from surefoot.report.wording import cell
 
-_WIDTH, _HEIGHT = 560, 340
-_TOP, _RIGHT, _BOTTOM = 10, 26, 58
+# Okabe and Ito's palette without its yellow, which stays apart under colour blindness
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333")
+_DASHES = ("-", "--", ":")  # for when the colours repeat
+_SHADES = "viridis_r"
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "surefoot",
+    "text.parse_math": False,
+    "image.interpolation": "none",
+    "image.aspect": "auto",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "figure.constrained_layout.w_pad": 0.1,  # the browser's font may be wider
+    "figure.constrained_layout.h_pad": 0.08,
+}
+_STYLING = threading.Lock()  # Matplotlib keeps its style for the whole process
 _MOST_POINTS = 2000  # of one series
-_LONGEST_LABEL = 26
+_WIDEST_WITH_TEXT = 56  # characters across a grid
+
+Legend = list[tuple[str, str]]  # names and colours, which the page shows so that they can wrap
 
 
 class Chart(NamedTuple):
-    """A drawing, and the keys that the page shows beside it."""
+    """A drawing and its key."""
 
     svg: Markup
-    legend: list[tuple[str, str]]  # name and colour
-    ramp: Ramp | None
-
-
-class _Point(NamedTuple):
-    x: Any
-    y: Any
-    low: Any
-    high: Any
-    shade: Any
-
-
-class _Linear(leather.Linear):
-    def project(self, value: Any, range_min: float, range_max: float) -> float:
-        """To a tenth of a pixel, where Leather would write 28 digits."""
-        return round(float(super().project(value, range_min, range_max)), 1)
-
-
-class _Canvas:
-    """An SVG with both axes drawn, in which data is placed by its value."""
-
-    def __init__(self, x: Any, y: Any, x_label: str, y_label: str, height: int = _HEIGHT) -> None:
-        across, up = (leather.Axis(None, _tick, label or None) for label in (x_label, y_label))
-        left = up.estimate_label_margin(y, "left") - 4
-        self.svg = Element("svg", viewBox=f"0 0 {_WIDTH} {height}", role="img")
-        self.plot = SubElement(self.svg, "g", transform=f"translate({left} {_TOP})")
-        self.frame = _WIDTH - left - _RIGHT, height - _TOP - _BOTTOM, x, y
-        self.plot.append(across.to_svg(*self.frame[:2], x, "bottom"))
-        self.plot.append(axis := up.to_svg(*self.frame[:2], y, "left"))
-        for title in axis.findall("text"):  # a long one shrinks to fit the height
-            title.set("font-size", f"{min(14, 1.8 * self.frame[1] / len(y_label)):.1f}")
-
-    def at(self, x: Any, y: Any) -> tuple[float, float]:
-        width, height, across, up = self.frame
-        return float(across.project(x, 0, width)), float(up.project(y, height, 0))
-
-    def add(self, shape: Any, points: Sequence[_Point]) -> None:
-        self.plot.append(shape.to_svg(*self.frame, leather.Series(points), None))
-
-    def polygon(self, corners: Sequence[tuple[float, float]], kind: str, fill: str) -> None:
-        points = " ".join(f"{x:.1f},{y:.1f}" for x, y in corners)
-        SubElement(self.plot, "polygon", {"class": kind}, points=points, fill=fill)
-
-    def box(self, one: tuple[float, float], other: tuple[float, float], *style: str) -> None:
-        self.polygon([one, (one[0], other[1]), other, (other[0], one[1])], *style)
+    legend: Legend
 
 
 def draw(figure: Figure) -> Chart | None:
-    """Lines, a scatter or bars. None if the figure holds no point that can be drawn."""
-    named = figure.kind == "bars" or any(isinstance(x, str) for s in figure.series for x in s.x)
-    points = [list(_points(series, named)) for series in figure.series]
-    shown = [point for series in points for point in series if point.y is not None]
-    if not shown:
-        return None
-    values = [v for point in shown for v in (point.y, point.low, point.high) if v is not None]
-    places = [point.x for point in shown]
-    if figure.extent and all(map(drawable, figure.extent)) and not named:
-        places, values = places + list(figure.extent[:2]), values + list(figure.extent[2:])
-    else:
-        figure = Figure(figure.title, figure.kind, figure.x_label, figure.y_label, figure.series)
-    ramp = Ramp.over([p.shade for p in shown] + [value for row in figure.cells for value in row])
-    if figure.kind == "bars":
-        canvas = _bars(figure, points, list(dict.fromkeys(places)), _scale([0, *values]))
-    else:
-        across = leather.Ordinal(list(dict.fromkeys(places))) if named else _scale(places)
-        canvas = _Canvas(across, _scale(values), figure.x_label, figure.y_label)
-        if figure.extent and ramp:
-            _backdrop(canvas, figure, ramp)
-        for index, series in enumerate(points):
-            if any(point.y is not None for point in series):
-                (_line if figure.kind == "lines" else _dots)(canvas, series, index, ramp)
-    canvas.svg.set("aria-label", figure.title)
-    legend = [
-        (series.name, series_colour(index))
-        for index, series in enumerate(figure.series)
-        if series.name and series.x and series.shade is None
-    ]
-    return Chart(Markup(tostring(canvas.svg, "unicode")), legend, ramp)
+    """The figure's chart, whatever the user's own style. None if it holds nothing to draw."""
+    with _STYLING, matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, in its own fonts
+        canvas, svg = matplotlib.figure.Figure((5.4, 3.4), layout="constrained"), io.StringIO()
+        if (legend := plot(canvas.subplots(), figure)) is None:
+            return None
+        unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        canvas.savefig(svg, format="svg", metadata=unsigned)
+    opening = Markup('<svg role="img" aria-label="{}"').format(shareable(figure.title))
+    return Chart(opening + Markup(svg.getvalue().partition("<svg")[2]), legend)
 
 
-def _points(series: Series, named: bool) -> Iterator[_Point]:
-    absent = [None] * len(series.x)
-    columns = (
-        series.x,
-        series.y,
-        series.low or absent,
-        series.high or absent,
-        series.shade or absent,
+def plot(axes: Axes, figure: Figure) -> Legend | None:
+    """Put a figure on some axes."""
+    # Bars lie on their sides, so that long names stay readable.
+    x_label, y_label = (figure.x_label, figure.y_label)[:: -1 if figure.kind == "bars" else 1]
+    axes.set_xlabel(_label(x_label, 60))
+    axes.set_ylabel(_label(y_label, 60), size=min(10, 360 / max(len(y_label[:60]), 1)))
+    axes.locator_params(nbins=6)
+    shades = ScalarMappable(Normalize(), _SHADES)
+    values = _numbers(
+        [v for row in (*figure.cells, *(s.shade or () for s in figure.series)) for v in row]
     )
-    stride = math.ceil(len(series.x) / _MOST_POINTS) or 1
-    for x, *numbers in list(zip(*columns, strict=True))[::stride]:
-        y, low, high, shade = (value if drawable(value) else None for value in numbers)
-        if named or drawable(x):
-            interval = (None, None) if None in (y, low, high) else (low, high)
-            yield _Point(str(x) if named else x, y, *interval, shade)
+    if np.isfinite(values).any():
+        shades.set_clim(np.nanmin(values), np.nanmax(values))
+        axes.figure.colorbar(shades, ax=axes, label=_label(figure.shade_label, 36))
+    return (_grid if figure.kind == "grid" else _series)(axes, figure, shades.norm)
 
 
-def _scale(values: Sequence[float]) -> _Linear:
-    low, high = min(values), max(values)
-    if high - low <= 1e-5 * abs(high):
-        return _Linear(*sorted((0.0, 1.1 * high or 1.0)))
-    # As a binary number 0.2 lies just past the tick at 0.2, and would earn another.
-    return _Linear(Decimal(f"{low:.7g}"), Decimal(f"{high:.7g}"))
+def _series(axes: Axes, figure: Figure, norm: Normalize) -> Legend | None:
+    bars, count = figure.kind == "bars", len(figure.series)
+    named = bars or any(isinstance(x, str) for series in figure.series for x in series.x)
+    names = dict.fromkeys(str(x) for series in figure.series for x in series.x if named)
+    places = {name: place for place, name in enumerate(names)}
+    legend, drawn = [], False
+    for index, series in enumerate(figure.series):
+        (x, y, low, high, shade), colour = _columns(series, places), _colour(index)
+        drawn |= bool(np.isfinite(x + y).any())
+        if bars:
+            x += 0.8 * ((index + 0.5) / count - 0.5)
+            axes.barh(x, np.nan_to_num(y), 0.8 / count, color=colour)
+            axes.hlines(x, low, high, "black")
+        elif figure.kind == "lines" and np.isfinite(low + high).sum() > 1:
+            axes.fill_between(x, low, high, color=colour, alpha=0.16, linewidth=0)
+        elif series.low:
+            axes.vlines(x, low, high, colour)
+        if figure.kind == "lines":
+            dashes = _DASHES[index // len(_COLOURS) % len(_DASHES)]
+            axes.plot(x, y, dashes, color=colour, marker="." if len(x) <= 40 else "")
+        elif not bars:
+            shaded = np.isfinite(shade)
+            axes.plot(x[~shaded], y[~shaded], "o", color=colour, ms=4.5, mec="white", mew=0.4)
+            axes.scatter(x[shaded], y[shaded], 14, shade[shaded], cmap=_SHADES, norm=norm)
+        if series.name and series.x and series.shade is None:
+            legend.append((series.name, colour))
+    if named:
+        (axes.set_yticks if bars else axes.set_xticks)(range(len(names)), [*map(_label, names)])
+    elif figure.extent and any(figure.cells) and np.isfinite(_numbers(figure.extent)).all():
+        axes.imshow(_matrix(figure.cells), cmap=_SHADES, norm=norm, extent=figure.extent, alpha=0.6)
+        axes.use_sticky_edges = False
+        axes.autoscale()  # starts may lie beyond the map
+    if bars:
+        axes.invert_yaxis()
+        axes.figure.set(figheight=min(1.2 + 0.2 * len(names) * (count + 0.5), 50))
+    return legend if drawn else None
 
 
-def _tick(value: Any, *_: int) -> str:
-    if isinstance(value, str):
-        return value if len(value) <= _LONGEST_LABEL else value[: _LONGEST_LABEL - 1] + "…"
-    return f"{float(value) + 0:,.8g}"
+def _grid(axes: Axes, figure: Figure, norm: Normalize) -> Legend | None:
+    """Numbers are shaded, and each label has a colour. Both are written out where they fit."""
+    if not any(figure.cells):
+        return None
+    cells = {(x, y): v for y, row in enumerate(figure.cells) for x, v in enumerate(row)}
+    labels = sorted({value for value in cells.values() if isinstance(value, str) and value.strip()})
+    codes = {label: index % len(_COLOURS) for index, label in enumerate(labels)}
+    axes.imshow(numbers := _matrix(figure.cells), cmap=_SHADES, norm=norm)
+    if labels:
+        coded = _matrix([[codes.get(str(value)) for value in row] for row in figure.cells])
+        axes.imshow(coded, ListedColormap(_COLOURS), vmin=0, vmax=len(_COLOURS), alpha=0.45)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    texts = {at: cell(v) for at, v in cells.items() if v in codes or np.isfinite(numbers.T[at])}
+    longest = max(map(len, texts.values()), default=0)
+    if (longest + 1) * numbers.shape[1] > _WIDEST_WITH_TEXT or len(numbers) > 24:
+        return [(label, _colour(code) + "73") for label, code in codes.items()]
+    for (x, y), text in texts.items():
+        ink = "white" if np.isfinite(numbers[y, x]) and norm(numbers[y, x]) > 0.5 else "black"
+        axes.text(x, y, _label(text, _WIDEST_WITH_TEXT), ha="center", va="center", size=8, c=ink)
+    return []
 
 
-def _line(canvas: _Canvas, points: list[_Point], index: int, _: Ramp | None) -> None:
-    colour, banded = series_colour(index), [point for point in points if point.low is not None]
-    if len(banded) > 1:
-        lower = [canvas.at(point.x, point.low) for point in banded]
-        upper = [canvas.at(point.x, point.high) for point in reversed(banded)]
-        canvas.polygon(lower + upper, "band", colour)
-    else:
-        _whiskers(canvas, banded, colour)
-    canvas.add(leather.Line(colour, 2, series_dashes(index)), points)
-    if sum(point.y is not None for point in points) <= 40:
-        canvas.add(leather.Dots(colour, 3), points)
+def _columns(series: Series, places: dict[str, int]) -> Array:
+    """x, y, low, high and shade, thinned. Named categories lie at their `places`."""
+    x = [places[str(name)] for name in series.x] if places else series.x
+    table = _matrix([x, series.y, series.low or [], series.high or [], series.shade or []])
+    return table[:, :: math.ceil(len(x) / _MOST_POINTS) or 1]
 
 
-def _dots(canvas: _Canvas, points: list[_Point], index: int, ramp: Ramp | None) -> None:
-    def colour(datum: Any) -> str:
-        shade = datum.row.shade
-        return series_colour(index) if shade is None or ramp is None else ramp.colour(shade)
-
-    _whiskers(canvas, points, series_colour(index))
-    canvas.add(leather.Dots(colour, 3 if len(points) > 50 else 4), points)
+def _matrix(rows: Sequence[Sequence[Cell]]) -> Array:
+    width = max(map(len, rows))
+    return np.array([_numbers([*row, *[None] * (width - len(row))]) for row in rows])
 
 
-def _whiskers(canvas: _Canvas, points: list[_Point], colour: str) -> None:
-    for point in points:
-        if point.low is not None:
-            (x, low), (_, high) = canvas.at(point.x, point.low), canvas.at(point.x, point.high)
-            canvas.box((x - 0.7, low), (x + 0.7, high), "whisker", colour)
+def _numbers(values: Sequence[Cell]) -> Array:
+    """NaN, which leaves a gap, stands for whatever an axis cannot hold."""
+    kept = [v if isinstance(v, int | float) and abs(v) < 1e20 else np.nan for v in values]
+    return np.array(kept, float)
 
 
-def _bars(figure: Figure, points: list[list[_Point]], names: list[str], scale: _Linear) -> _Canvas:
-    """Bars lie on their sides, so that long names stay readable."""
-    thickness = 20 if len(points) == 1 else 12
-    height = _TOP + _BOTTOM + len(names) * (thickness * len(points) + 12)
-    canvas = _Canvas(scale, leather.Ordinal(names[::-1]), figure.y_label, figure.x_label, height)
-    for index, series in enumerate(points):
-        for point in (point for point in series if point.y is not None):
-            (zero, middle), (end, _) = canvas.at(0, point.x), canvas.at(point.y, point.x)
-            top = middle + thickness * (index - len(points) / 2)
-            canvas.box((zero, top), (end, top + thickness - 1), "bar", series_colour(index))
-            if point.low is not None:
-                (low, _), (high, _) = canvas.at(point.low, point.x), canvas.at(point.high, point.x)
-                centre = top + thickness / 2
-                canvas.box((low, centre - 1.2), (high, centre + 0.2), "whisker", "#111")
-    return canvas
+def _colour(index: int) -> str:
+    return _COLOURS[index % len(_COLOURS)]
 
 
-def _backdrop(canvas: _Canvas, figure: Figure, ramp: Ramp) -> None:
-    assert figure.extent is not None
-    left, right, bottom, top = figure.extent
-    for i, row in enumerate(figure.cells):
-        width, height = (right - left) / max(len(row), 1), (top - bottom) / len(figure.cells)
-        for j, value in enumerate(row):
-            if drawable(value):
-                corners = (
-                    canvas.at(left + (j + k) * width, top - (i + k) * height) for k in (0, 1)
-                )
-                canvas.box(*corners, "map", ramp.colour(value))  # type: ignore[arg-type]
+def _label(text: str, longest: int = 26) -> str:
+    text = " ".join(shareable(text).encode(errors="replace").decode().split())
+    return text if len(text) <= longest else text[: longest - 1] + "…"

@@ -1,4 +1,4 @@
-"""Figures from fresh episodes, within a budget of steps. The episodes choose nothing."""
+"""Figures from fresh episodes, within a budget of steps. All are test steps."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -22,9 +22,15 @@ from surefoot.envs.simulator import Simulator
 from surefoot.evaluation.rollouts import Episodes, can_start_wide, draw_starts, rollout
 from surefoot.evaluation.statistics import summarise
 from surefoot.report.maps import Plane
-from surefoot.report.risk_figures import TRAIL, logged_failure, risk_trail
 from surefoot.report.schema import Figure, Series
-from surefoot.report.stored_figures import Source, evenly, measured
+from surefoot.report.stored_figures import (
+    TRAIL,
+    Source,
+    evenly,
+    logged_failure,
+    measured,
+    risk_trail,
+)
 
 _CHECKPOINTS, _STARTS, _SHORTEST = 20, 200, 10
 

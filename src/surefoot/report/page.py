@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 
 import jinja2
 
-from surefoot.report import charts, colours, grids, wording
+from surefoot.report import wording
 from surefoot.report.privacy import shareable
 from surefoot.report.schema import Failed, Figure, Table
 from surefoot.runs.derived import is_foreign
@@ -37,12 +36,6 @@ def is_replaceable(out: Path) -> bool:
 
 def write_page(sections: Sequence[Section], out: Path) -> None:
     """Replace `out` with the page."""
-    # A path may hold bytes that are no text.
-    write_atomically(out, _template().render(sections=sections).encode(errors="replace"))
-
-
-@cache
-def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("surefoot.report"),
         autoescape=True,
@@ -51,6 +44,12 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(draw=charts.draw, lay_out=grids.lay_out, gradient=colours.GRADIENT)
     environment.filters["cell"] = wording.cell
-    return environment.get_template("page.html")
+    page = environment.get_template("page.html").render(sections=sections, draw=_draw)
+    write_atomically(out, page.encode(errors="replace"))  # a path may hold bytes that are no text
+
+
+def _draw(figure: Figure) -> object:
+    from surefoot.report.charts import draw  # a page without figures need not wait for Matplotlib
+
+    return draw(figure)

@@ -1,4 +1,4 @@
-"""Figures from what a run stores. None of them steps a simulator or compiles anything.
+"""Figures from what a run stores. None of them steps a simulator.
 
 Each function yields its figures, or raises a `SurefootError` that says why it has none.
 """
@@ -15,13 +15,17 @@ from surefoot.core.errors import SurefootError
 from surefoot.core.records import Origin, Transitions, join
 from surefoot.ensemble.delivery import stored_policy
 from surefoot.ensemble.diversity import diversity_matrix
+from surefoot.ensemble.guard import read_guard, why_no_risk
+from surefoot.evaluation.statistics import rate_interval
 from surefoot.report.evidence import evaluation_names, evaluations
 from surefoot.report.maps import Axes, Plane
-from surefoot.report.schema import Figure, Series
+from surefoot.report.schema import Cell, Figure, Series, Table
 from surefoot.runs.run import Run
 
 _SEGMENTS = 4  # of the log, so that a long run's report costs no more than a short one's
 _DOTS = 500
+_EXPLORING = "These episodes explore, and some start from chosen states. They test no policy."
+TRAIL = 100  # steps shown before a failure
 
 
 class Source:
@@ -67,9 +71,6 @@ def measured(name: str, x: Sequence[Any], summaries: Sequence[Mapping[str, Any]]
 def training_curves(source: Source) -> Iterator[Figure]:
     """How training episodes went, between one checkpoint and the next."""
     checkpoints = source.run.manifest.checkpoints
-    note = (
-        "These episodes explore, and some start from chosen states. They are no test of the policy."
-    )
     for metric, title, label in (
         ("episode_return", "Return in training", "mean return"),
         ("failure_rate", "Failures in training", "share of episodes"),
@@ -77,7 +78,18 @@ def training_curves(source: Source) -> Iterator[Figure]:
         known = [entry for entry in checkpoints if entry.metrics.get(metric) is not None]
         if known:
             series = Series("", [e.step for e in known], [e.metrics[metric] for e in known])
-            yield Figure(title, "lines", "training step", label, [series], note=note)
+            yield Figure(title, "lines", "training step", label, [series], note=_EXPLORING)
+
+
+def training_table(run: Run) -> Table:
+    """The same as `training_curves`, at a few checkpoints."""
+    rows: list[list[Cell]] = []
+    for index in evenly(len(run.manifest.checkpoints), 10):
+        entry = run.manifest.checkpoints[index]
+        rate = entry.metrics.get("failure_rate")
+        share = None if rate is None else f"{rate:.0%}"
+        rows.append([entry.step, entry.metrics.get("episode_return"), share])
+    return Table("Episodes in training", ["Step", "Mean return", "Failures"], rows, _EXPLORING)
 
 
 def episode_starts(source: Source) -> Iterator[Figure]:
@@ -165,3 +177,46 @@ def noise_curves(source: Source) -> Iterator[Figure]:
         level = "noise level" + ", in each coordinate's spread" * (units == "spread")
         note = "Bands are 95% intervals."
         yield Figure(f"Return under {kind} noise", "lines", level, "mean return", series, note=note)
+
+
+def calibration(source: Source) -> Iterator[Figure]:
+    """Stated risk against how often failure followed."""
+    bins = (source.run.manifest.results.get("risk") or {}).get("reliability")
+    if not bins:
+        raise SurefootError(why_no_risk(source.run))
+    stated, observed, counts = (
+        [b[key] for b in bins] for key in ("predicted", "observed", "count")
+    )
+    intervals = [rate_interval(round(b["observed"] * b["count"]), b["count"]) for b in bins]
+    low, high = map(list, zip(*intervals, strict=True))
+    series = [Series("observed", stated, observed, low, high), Series("perfect", [0, 1], [0, 1])]
+    note = (
+        f"One decision from each of the {sum(counts):,} episodes that calibrated it, with 95% "
+        "intervals. Fresh episodes may fit less well."
+    )
+    yield Figure(
+        "Calibration of risk", "lines", "stated risk", "share that failed", series, note=note
+    )
+
+
+def logged_failure(source: Source) -> Iterator[Figure]:
+    """Risk along the longest failing episode among the log's last few."""
+    log = source.log
+    if not log.failed.any():
+        raise SurefootError("No episode fails in the part of the log that was read.")
+    openings = np.union1d([0], np.flatnonzero(log.origin))
+    lasts = np.flatnonzero(log.failed)[-10:]
+    firsts = openings[np.searchsorted(openings, lasts, "right") - 1]
+    first, last = max(zip(firsts, lasts, strict=True), key=lambda rows: rows[1] - rows[0])
+    note = "A late training episode. The learner acted in it, not the delivered policy."
+    yield risk_trail(source.run, log.obs[first : last + 1][-TRAIL:], note)
+
+
+def risk_trail(run: Run, obs: Array, note: str) -> Figure:
+    """The stated risk at flat observations, the last of which was followed by a failure."""
+    if (guard := read_guard(run)) is None:
+        raise SurefootError(why_no_risk(run))
+    risk = guard(obs, stored_policy(run)(obs).action)
+    series = Series("", list(range(-len(obs), 0)), risk.tolist())
+    labels = "steps from the failure", f"risk of failing within {guard.horizon} steps"
+    return Figure("Risk along a failing episode", "lines", *labels, [series], note=note)

@@ -158,7 +158,7 @@ def _spending(run: Run) -> str:
     text = f"It took {run.steps:,} environment steps" + (
         f": {', '.join(counted)}." if counted else "."
     )
-    return text + (f" A further {apart:,} chose nothing, and are counted apart." if apart else "")
+    return text + (f" A further {apart:,} test steps are counted apart." if apart else "")
 
 
 def _measures(summary: Mapping[str, Any]) -> list[str]:
@@ -181,7 +181,7 @@ def _fresh_episodes(run: Run) -> Table:
         if not entry["noise"]:
             name, starts = evaluation_names(run, entry)
             rows.append([name, starts, entry["episodes"], *_measures(entry)])
-    note = "Episodes ran in the compiled port." if closing and closing["compiled"] else ""
+    note = "Episodes ran in the JAX environment." if closing and closing["compiled"] else ""
     return Table("Fresh episodes", ["Policy", "Starts", "Episodes", *_MEASURES], rows, note)
 
 

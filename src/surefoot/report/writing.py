@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from surefoot.core.errors import BadFile, SurefootError, explaining_memory
 from surefoot.core.options import parse
@@ -15,7 +15,7 @@ from surefoot.core.state_space import StateSpace
 from surefoot.envs.reopening import reopen_simulator
 from surefoot.envs.simulator import Simulator
 from surefoot.envs.task import EnvLike, Task
-from surefoot.report import metrics, risk_figures, stored_figures
+from surefoot.report import metrics, stored_figures
 from surefoot.report.fresh_figures import FreshEpisodes
 from surefoot.report.page import Section, is_replaceable, write_page
 from surefoot.report.privacy import short_names
@@ -29,6 +29,22 @@ from surefoot.runs.writer import RunWriter
 Maker = Callable[[Source], Iterator[Figure]]
 
 
+class SectionContents(TypedDict):
+    """What the page shows of one run or sweep."""
+
+    title: str
+    figures: list[str]  # their titles
+    missing: list[str]  # why others are not shown
+
+
+class ReportResult(TypedDict):
+    """What `write_report` returns."""
+
+    out: str  # the page's path
+    steps: int  # that its fresh episodes took
+    sections: list[SectionContents]
+
+
 @explaining_memory()
 def write_report(
     paths: RunLike | Iterable[RunLike],
@@ -38,11 +54,11 @@ def write_report(
     failure: FailureRule | str | None = None,
     state_space: StateSpace | str | None = None,
     **settings: Any,
-) -> dict[str, Any]:
+) -> ReportResult:
     """Write one self-contained page about runs or sweeps.
 
-    Where a run's simulator is at hand, some figures come from fresh episodes. Those choose
-    nothing, and enter the run's ledger as evaluation.
+    Where a run's simulator is at hand, some figures come from fresh episodes. Those are test
+    steps, and enter the run's ledger as evaluation.
 
     Args:
         paths: The folder of a run or a sweep, or several.
@@ -51,10 +67,6 @@ def write_report(
         failure: The failure rule, when the runs' was a function.
         state_space: The state space, for wide starts in a simulator of your own.
         **settings: Any field of `surefoot.core.report_settings.ReportSettings`, such as `steps`.
-
-    Returns:
-        The page's path as `"out"`, the `"steps"` taken, and for each of `"sections"` its
-        `"title"`, the titles of its `"figures"`, and why others are `"missing"`.
     """
     asked, page = parse(ReportSettings, settings), Path(out).expanduser()
     if page.suffix.lower() not in (".html", ".htm") or page.is_dir():
@@ -73,13 +85,12 @@ def write_report(
     task = Task(env, failure, state_space)  # type: ignore[arg-type]
     sections, steps = [], 0
     for name, item in opened.items():
-        section, taken = (
-            _full_section(item, name, task, asked) if isinstance(item, Run) else (item, 0)
-        )
-        sections.append(section)
-        steps += taken
+        if isinstance(item, Run):
+            item, taken = _full_section(item, name, task, asked)
+            steps += taken
+        sections.append(item)
     write_page([overview(runs), *sections] if len(runs) > 1 else sections, page)
-    contents = [
+    contents: list[SectionContents] = [
         {"title": s.title, "figures": [figure.title for figure in s.figures], "missing": s.missing}
         for s in sections
     ]
@@ -87,17 +98,14 @@ def write_report(
 
 
 def leave_report(run: Run, tensorboard: bool = False) -> None:
-    """Write `report.html` and `metrics.csv` in a run, from a bounded part of what it stores."""
-    source = Source(run)
-    makers = _makers(run)
-    if not source.whole:
-        del makers["Diversity"]
+    """Write `report.html` and `metrics.csv` in a run, from its manifest alone.
+
+    The page has no charts, which would take more than a tenth as long as a short training.
+    """
     section = run_section(run, *short_names([run.path]))
-    section.figures, section.missing = _figures(source, makers)
-    section.missing.append(
-        "For learning curves on fresh episodes, maps of scores and failing starts, and a long "
-        "run's diversity, run: surefoot report RUN"
-    )
+    if run.manifest.checkpoints:
+        section.tables.append(stored_figures.training_table(run))
+    section.missing = ["Figures. For the page with all of them, run: surefoot report RUN"]
     if is_replaceable(page := run.path / "report.html"):
         write_page([section], page)
     metrics.write_csv(run)
@@ -121,31 +129,28 @@ def _open(folder: Path, name: str) -> Run | Section:
     return run
 
 
-def _makers(run: Run, fresh: FreshEpisodes | None = None) -> dict[str, Maker]:
-    """What makes each figure, in the page's order."""
-    can_fail = run.manifest.task.failure != "none"
-    makers: dict[str, Any] = {
-        "Learning curves": fresh and fresh.learning_curves,
+def _figures(
+    source: Source, fresh: FreshEpisodes | None, space: StateSpace | None
+) -> tuple[list[Figure], list[str]]:
+    """The figures that can be made, in the page's order, and why the others cannot."""
+    can_fail = source.run.manifest.task.failure != "none"
+    failing_episode = fresh.failing_episode if fresh else stored_figures.logged_failure
+    makers: dict[str, Maker | None] = {
+        "Learning curves": fresh.learning_curves if fresh else None,
         "Training curves": stored_figures.training_curves,
-        "Starts": stored_figures.episode_starts,
+        "Starts": partial(starts_over_scores, space=space),
         "Who acts where": stored_figures.who_acts,
         "Diversity": stored_figures.diversity,
-        "Failing starts": can_fail and fresh and fresh.failure_map,
-        "A failing episode": can_fail
-        and (fresh.failing_episode if fresh else risk_figures.logged_failure),
-        "Calibration": can_fail and risk_figures.calibration,
+        "Failing starts": fresh.failure_map if fresh and can_fail else None,
+        "A failing episode": failing_episode if can_fail else None,
+        "Calibration": stored_figures.calibration if can_fail else None,
         "Sensor noise": stored_figures.noise_curves,
     }
-    return {name: maker for name, maker in makers.items() if maker}
-
-
-def _figures(source: Source, makers: dict[str, Maker]) -> tuple[list[Figure], list[str]]:
-    """The figures that can be made, and why the others cannot."""
     figures: list[Figure] = []
     absent: dict[str, list[str]] = {}
     for name, maker in makers.items():
         try:
-            figures += maker(source)
+            figures += maker(source) if maker else ()
         except SurefootError as error:
             absent.setdefault(str(error), []).append(name)
     return figures, [f"{', '.join(names)}. {reason}" for reason, names in absent.items()]
@@ -156,10 +161,8 @@ def _full_section(run: Run, name: str, task: Task, settings: ReportSettings) -> 
     source = Source(run, settings.axes)
     simulator, absent = _simulator(run, task) if settings.steps else (None, "--steps is 0.")
     fresh = FreshEpisodes(source, simulator, settings) if simulator else None
-    space = simulator.state_space if simulator else None
-    makers = _makers(run, fresh) | {"Starts": partial(starts_over_scores, space=space)}
     with closing(simulator) if simulator else nullcontext():
-        figures, missing = _figures(source, makers)
+        figures, missing = _figures(source, fresh, simulator.state_space if simulator else None)
     if fresh is None:
         missing.append(f"Figures from fresh episodes. {absent}")
     elif simulator and fresh.steps:
@@ -173,9 +176,7 @@ def _full_section(run: Run, name: str, task: Task, settings: ReportSettings) -> 
     section = run_section(run, name)
     section.figures, section.missing = figures, missing
     if fresh:
-        section.notes.append(
-            f"This page's figures took {fresh.steps:,} steps, which chose nothing."
-        )
+        section.notes.append(f"This page's figures took {fresh.steps:,} test steps.")
     return section, fresh.steps if fresh else 0
 
 
