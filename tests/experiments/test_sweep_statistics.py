@@ -7,10 +7,10 @@ import pytest
 import scipy.stats
 
 from surefoot.experiments import statistics
-from surefoot.experiments.measure_settings import MeasureSettings
-from surefoot.experiments.noise_levels import half_gain_level
+from surefoot.experiments.planning import half_gain_level
 from surefoot.experiments.summary import Sample, noise_rows, summarise
 from surefoot.experiments.tables import tables
+from surefoot.experiments.trials import MeasureSettings
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 4, 7, 10, 25])

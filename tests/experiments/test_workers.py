@@ -13,7 +13,7 @@ from sweep_probes import MARKER, Steady
 
 import surefoot
 from surefoot.experiments import work
-from surefoot.experiments.cluster import Cluster
+from surefoot.experiments.remote import Cluster
 from surefoot.experiments.workers import Workers
 
 ENVS = [f"sweep_probes:{name}" for name in ("KillsOnce", "Steady", "Raises")]

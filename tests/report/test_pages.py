@@ -20,8 +20,7 @@ from surefoot.envs.task import Task, open_simulator
 from surefoot.report import stored_figures
 from surefoot.report.fresh_figures import FreshEpisodes
 from surefoot.report.metrics import write_csv
-from surefoot.report.score_map import stored_agent
-from surefoot.report.stored_figures import Source
+from surefoot.report.stored_figures import Source, stored_agent
 from surefoot.report.verdict import run_section
 from surefoot.report.writing import leave_report
 from surefoot.runs import writer as writers

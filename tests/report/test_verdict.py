@@ -5,7 +5,7 @@ import pytest
 from written_runs import balancer, constant, rows, write_run
 
 import surefoot
-from surefoot.cli.tables import show_summary
+from surefoot.cli.output import show_summary
 from surefoot.cli.terminal import console
 from surefoot.ensemble.critic import ALWAYS
 from surefoot.report.privacy import shareable

@@ -25,9 +25,9 @@ from surefoot import SurefootError, Task, import_sb3
 from surefoot.core.errors import BadFile
 from surefoot.envs.task import open_simulator
 from surefoot.sb3 import archives
-from surefoot.sb3.companions import UnusableBuffer, read_buffer, read_statistics
 from surefoot.sb3.convert import Snapshot
 from surefoot.sb3.pickles import as_array, read_pickle, reading
+from surefoot.sb3.sidecars import UnusableBuffer, read_buffer, read_statistics
 
 EDITS = 150
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)

@@ -192,7 +192,7 @@ def test_an_altered_instance_is_not_taken_for_the_registered_environment(tmp_pat
     assert surefoot.evaluate(tmp_path, env=heavy, episodes=1)["env_differs"] is None
 
 
-def test_a_wrapper_s_ending_is_no_failure_in_any_lane(tmp_path):
+def test_a_wrapper_s_ending_is_no_failure_in_any_environment(tmp_path):
     class Arrives(gym.Wrapper):
         def step(self, action):
             obs, reward, fell, *rest = self.env.step(action)

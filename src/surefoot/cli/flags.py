@@ -12,13 +12,14 @@ _PARSED_LATER = ("starts", "selection", "vote", "policy", "ent_coef")  # may nam
 T = TypeVar("T")
 Unset = Annotated[T | None, tyro.conf.DisallowNone, tyro.conf.arg(help_behavior_hint="")]
 """A flag that may be left out. Its help says what happens then."""
+Switch = tyro.conf.FlagCreatePairsOff[bool]
 
 
 @dataclass(kw_only=True)
 class Common:
     """What every command takes."""
 
-    json: tyro.conf.FlagCreatePairsOff[bool] = False
+    json: Switch = False
     """Print the result alone, as JSON."""
 
 
@@ -51,8 +52,3 @@ def _default(field: dataclasses.Field[Any]) -> str:
         return ""
     shown = " ".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
     return f"(default: {shown})"
-
-
-def keywords(arguments: Any) -> dict[str, Any]:
-    """The flags that were given, as arguments for the command's Python function."""
-    return {k: v for k, v in vars(arguments).items() if v is not None and k != "json"}

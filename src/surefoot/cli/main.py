@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import json
 import os
 import signal
 import sys
@@ -11,7 +12,7 @@ from traceback import walk_tb
 from surefoot.cli import terminal
 from surefoot.core.errors import SurefootError, explaining_memory, suggestion
 
-# Each command is a module of this package with `Arguments`, `run` and `show`.
+# Each is a class in `commands`, which `surefoot --help` does not wait to import.
 COMMANDS = {
     "train": "Train a policy, build its ensemble and measure it",
     "ensemble": "Build or rebuild the ensemble of one run, or of several together",
@@ -102,20 +103,20 @@ def _prints_to_stderr() -> Iterator[None]:
 def _run(name: str, argv: list[str]) -> int:
     import tyro
 
+    from surefoot.cli import commands
     from surefoot.core import runtime
 
-    command = importlib.import_module(f"surefoot.cli.{name.replace('-', '_')}")
+    kind = getattr(commands, name.title().replace("-", ""))
     with terminal.printing(), terminal.inert_complaints(argv):
-        arguments = tyro.cli(
-            command.Arguments, args=argv, prog=f"surefoot {name}", description=COMMANDS[name]
-        )
+        command = tyro.cli(kind, args=argv, prog=f"surefoot {name}", description=COMMANDS[name])
+    given = {k: v for k, v in vars(command).items() if v is not None and k != "json"}
     runtime.share_gpu()
     os.environ.update(runtime.cache_variables(runtime.user_cache()))
     runtime.tend_cache(runtime.user_cache())
     with _unwinding_on_sigterm(), _prints_to_stderr(), explaining_memory():
-        result = command.run(arguments)
+        result = command.call(**given)
     with contextlib.suppress(SystemExit), terminal.printing():  # the status outlasts a reader
-        if arguments.json:
+        if command.json:
             print(_as_json(result))
         else:
             command.show(result, terminal.console())
@@ -124,8 +125,6 @@ def _run(name: str, argv: list[str]) -> int:
 
 def _as_json(result: object) -> str:
     """ASCII, which any encoding carries, with null for NaN and infinity."""
-    import json
-
     import msgspec
 
     text = json.dumps(msgspec.to_builtins(result))

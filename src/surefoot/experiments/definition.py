@@ -21,9 +21,8 @@ from surefoot.core.imports import is_import_path
 from surefoot.core.options import parse
 from surefoot.core.settings import Settings
 from surefoot.evaluation.noise import parse_noise
-from surefoot.experiments.measure_settings import MeasureSettings
+from surefoot.experiments.trials import Layer, MeasureSettings
 
-Layer = dict[str, Any]
 DefinitionLike = str | os.PathLike[str] | Mapping[str, Any]
 
 STUDIES = Path(__file__).with_name("studies")

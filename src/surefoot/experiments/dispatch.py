@@ -13,10 +13,8 @@ from typing import Annotated, Any
 import loky
 from msgspec import Meta
 
-from surefoot.experiments.cluster import Cluster
-from surefoot.experiments.mirror import Changes, Mirror, apply
-from surefoot.experiments.remote import Caller, work_elsewhere
-from surefoot.experiments.store import Store
+from surefoot.experiments.remote import Caller, Cluster, work_elsewhere
+from surefoot.experiments.store import Changes, Mirror, Store, apply
 from surefoot.experiments.trials import Job
 from surefoot.experiments.work import registrations, work
 from surefoot.experiments.workers import Workers
@@ -44,10 +42,8 @@ def run_jobs(
     if executor:
         store.path.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(prefix=".caller-", dir=store.path) as token:
-            call = partial(
-                executor.submit, partial(work_elsewhere, caller=Caller(Path(token.name)))
-            )
-            yield from _collect(jobs, store, call)
+            call = partial(work_elsewhere, caller=Caller(Path(token.name)))
+            yield from _collect(jobs, store, partial(executor.submit, call))
     elif placement.scheduler:
         with closing(Cluster(placement.scheduler, store.path)) as cluster:
             yield from _collect(jobs, store, cluster.submit, cluster)
@@ -79,10 +75,11 @@ def _collect(
             while waiting and in_flight < _BYTES_IN_FLIGHT:
                 job = waiting.pop()
                 files = Mirror(store.path, job).changes() if ship else {}
-                future, size = (
-                    _submit(submit, job, files),
-                    sum(len(f or b"") for f in files.values()),
-                )
+                size = sum(len(data or b"") for data in files.values())
+                try:
+                    future = submit(job, files)
+                except RuntimeError as error:  # the executor is broken or shut down
+                    (future := Future()).set_exception(error)
                 pending[future], in_flight = (job, size), in_flight + size
                 future.add_done_callback(finished.put)
             future = _next(finished, cluster)
@@ -112,12 +109,3 @@ def _next(finished: queue.SimpleQueue[Future[Any]], cluster: Cluster | None) -> 
         if cluster:
             cluster.poll()
     return future
-
-
-def _submit(submit: Submit, job: Job, files: Changes) -> Future[Any]:
-    try:
-        return submit(job, files)
-    except RuntimeError as error:  # the executor is broken or shut down
-        refused: Future[Any] = Future()
-        refused.set_exception(error)
-        return refused

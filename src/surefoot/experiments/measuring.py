@@ -19,19 +19,19 @@ from surefoot.envs.gridworld_maps import failure_map
 from surefoot.envs.task import Task, open_simulator
 from surefoot.evaluation.rollouts import draw_starts, rollout
 from surefoot.experiments.store import Outcome, Store, error_text
-from surefoot.experiments.trials import Trial, digest
+from surefoot.experiments.trials import Layer, TrialSpec, digest
 from surefoot.runs.run import Run
 
 _PILOT_SEEDS = 1 << 40  # added to a pilot's seed, so that no result rests on its episodes
 
 
-def measure(store: Store, trial: Trial) -> Outcome:
+def measure(store: Store, trial: TrialSpec) -> Outcome:
     """Everything that the trial's settings ask for."""
-    bench, asked = _Bench(store, trial), trial.measure
-    run, policy = bench.delivering_run(), asked.policy
+    measurer, asked = _Measurer(store, trial), trial.measure
+    run, policy = measurer.delivering_run(), asked.policy
     if policy == "first-solved":
-        policy = bench.solved_or_best()
-    final = bench.evaluate(run, policy, asked.episodes)
+        policy = measurer.solved_or_best()
+    final = measurer.evaluate(run, policy, asked.episodes)
     trained = run.ledger.get("training", run.rows)
     alone = isinstance(policy, int)  # a checkpoint owes nothing to the steps after it
     outcome = {
@@ -40,34 +40,34 @@ def measure(store: Store, trial: Trial) -> Outcome:
         "failure_rate": final["failure_rate"],
         "steps": run.manifest.checkpoints[int(policy)].step if alone else trained,
         "extra_steps": 0 if alone else run.steps - trained,
-        "seconds": bench.seconds(),
+        "seconds": measurer.seconds(),
     }
     if asked.threshold is not None:
         outcome["solved"] = final["mean_return"] >= asked.threshold
     if asked.steps_to_threshold:
-        first = bench.first_solved()
+        first = measurer.first_solved()
         outcome["steps_to_threshold"] = run.steps if outcome["solved"] else None
         if first is not None:
-            outcome["steps_to_threshold"] = bench.trained.manifest.checkpoints[first].step
+            outcome["steps_to_threshold"] = measurer.trained.manifest.checkpoints[first].step
     if asked.curve:
-        outcome["curve"] = bench.curve(run)
+        outcome["curve"] = measurer.curve(run)
     if asked.noise:
-        outcome["noise"] = bench.noise(run, policy)
+        outcome["noise"] = measurer.noise(run, policy)
     if trial.pilot:
-        outcome["random_return"] = bench.random_return()
+        outcome["random_return"] = measurer.random_return()
     if asked.subsets:
         outcome["subsets"] = run.summary.get("subsets", [])
     if asked.risk_episodes:
-        outcome["risk"] = bench.risk(run)
+        outcome["risk"] = measurer.risk(run)
     if asked.failure_map:
-        outcome["failure_map"] = bench.failure_map(run, policy)
+        outcome["failure_map"] = measurer.failure_map(run, policy)
     return outcome
 
 
-class _Bench:
+class _Measurer:
     """One trial's runs, and the measurements that can be made of them."""
 
-    def __init__(self, store: Store, trial: Trial) -> None:
+    def __init__(self, store: Store, trial: TrialSpec) -> None:
         self._store, self._trial, self._asked = store, trial, trial.measure
         self._folder, self._task = trial.trainings[0].folder, trial.task
         self._sources = [store.path / run.folder / "run" for run in trial.trainings]
@@ -170,7 +170,7 @@ class _Bench:
 
     def risk(self, run: Run) -> Outcome:
         """How well the stated probability of failure holds."""
-        options: dict[str, Any] = {
+        options: Layer = {
             "episodes": self._asked.risk_episodes,
             "seed": self._seed,
             "compiled": False,
@@ -187,7 +187,7 @@ class _Bench:
             picture = str(failure_map(simulator.env, load(run, policy)))
         return [[mark.strip(".") for mark in row] for row in picture.splitlines()]
 
-    def _options(self, policy: str | int, episodes: int) -> dict[str, Any]:
+    def _options(self, policy: str | int, episodes: int) -> Layer:
         fixed = {"starts": self._asked.starts, "seed": self._seed, "compiled": False}
         return {"policy": policy, "episodes": episodes, **fixed}
 
@@ -202,7 +202,7 @@ class _Bench:
         return self._store.remember(name, build_and_evaluate)
 
     def _rebuild(self, out: Path, as_of: int | None) -> Run:
-        given: dict[str, Any] = {"as_of": as_of, "seed": self._trial.seed}
+        given: Layer = {"as_of": as_of, "seed": self._trial.seed}
         given |= {"compiled": self._trial.trainings[0].compiled, **(self._trial.rebuild or {})}
         # A crash may have left an ensemble there.
         return build_ensemble(self._sources, out=out, overwrite=True, **self._task, **given)

@@ -1,11 +1,17 @@
-"""From a definition to its trials, and from trials to jobs."""
+"""From a definition to trials and jobs.
+
+Open noise levels are fixed before any comparison, by a pilot on the baseline's policies. They run
+from none to where the baseline has lost half its gain over a random policy.
+"""
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from surefoot.core.ensemble_settings import EnsembleSettings
 from surefoot.core.errors import SurefootError, suggestion
@@ -22,9 +28,9 @@ from surefoot.experiments.definition import (
     parse_settings,
     plain_settings,
 )
-from surefoot.experiments.measure_settings import MeasureSettings
 from surefoot.experiments.provenance import named_code, simulator_code
-from surefoot.experiments.trials import Job, Training, Trial, digest
+from surefoot.experiments.store import Outcome, Store
+from surefoot.experiments.trials import Job, MeasureSettings, Training, TrialSpec, digest
 from surefoot.training.budget import check_job
 from surefoot.training.presets import resolve_settings
 
@@ -32,17 +38,19 @@ MAX_TRIALS = 100_000
 _ENSEMBLE_KEYS = {field.name for field in dataclasses.fields(EnsembleSettings)} - {"ensemble"}
 _VOTE_KEYS = _ENSEMBLE_KEYS - {field.name for field in dataclasses.fields(GuardSettings)}
 _BYSTANDERS = {"presets", "eval_episodes", "tensorboard"}  # they change no resolved policy
+_LADDER = 2.0 ** np.arange(-5, 4)  # in each coordinate's spread
+_CHANCES = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.85, 1.0)  # l0's level is a probability
 
 
 @dataclass(frozen=True)
 class Group:
     """One environment's methods, each as its first trial and its number of seeds."""
 
-    methods: dict[str, tuple[Trial, int]]
+    methods: dict[str, tuple[TrialSpec, int]]
     baseline: str | None
     time_baseline: str | None
 
-    def trials(self, method: str, count: int | None = None) -> list[Trial]:
+    def trials(self, method: str, count: int | None = None) -> list[TrialSpec]:
         """A method's trials, seed by seed."""
         first, seeds = self.methods[method]
         return [
@@ -63,11 +71,11 @@ def plan(definition: Layer, overrides: Layer, quick: bool) -> dict[str, Group]:
     return groups
 
 
-def jobs_for(trials: Iterable[Trial], batch: int) -> list[Job]:
+def jobs_for(trials: Iterable[TrialSpec], batch: int) -> list[Job]:
     """Jobs in the order of their seeds, so that a sweep that stops early is balanced."""
     trials = sorted(trials, key=lambda trial: trial.seed)
     joined = {run.recipe for t in trials if len(t.trainings) > 1 for run in t.trainings}
-    grouped: dict[Any, dict[str, Trial]] = defaultdict(dict)
+    grouped: dict[Any, dict[str, TrialSpec]] = defaultdict(dict)
     for trial in trials:
         run = trial.trainings[0]
         turn = (run.seed - trials[0].seed) // (batch if run.compiled else 1)
@@ -117,7 +125,7 @@ def _training(layer: Layer) -> Training:
 
 def _first_trial(
     env: str, method: str, layer: Layer, trainings: Mapping[str, Training]
-) -> tuple[Trial, int]:
+) -> tuple[TrialSpec, int]:
     layout, measure = parse_layout(layer), parse(MeasureSettings, layer.get("measure", {}))
     _check_methods(layout.runs_of, trainings)
     runs = tuple(trainings[name] for name in layout.runs_of or (method,))
@@ -129,14 +137,12 @@ def _first_trial(
     searches = measure.steps_to_threshold or measure.policy == "first-solved" or measure.subsets
     if searches and measure.threshold is None:
         raise SurefootError(f"Measuring {method} on {env} this way needs `measure.threshold`.")
-    own, built = (
-        trainings[method],
-        None if rebuild is None else dataclasses.asdict(parse_rebuild(rebuild)),
-    )
+    own = trainings[method]
+    built = None if rebuild is None else dataclasses.asdict(parse_rebuild(rebuild))
     key = digest(own.task, [run.recipe for run in runs], built, own.code, named_code(rebuild or {}))
     recipes = tuple(run.format1_recipe for run in runs)
     former = recipes, format1.policy_key(own.task, recipes, rebuild)
-    trial = Trial(
+    trial = TrialSpec(
         env, method, layout.first_seed, own.task, runs, rebuild, measure, key, own.code, former
     )
     return trial, layout.seeds
@@ -153,3 +159,65 @@ def _check_methods(names: Iterable[str], known: Mapping[str, Any]) -> None:
 
 def _too_many() -> SurefootError:
     return SurefootError(f"One sweep holds at most {MAX_TRIALS:,} trials. Split it in several.")
+
+
+def pilot_trials(group: Group) -> list[TrialSpec]:
+    """The trials that must come first, if the group leaves any noise levels open."""
+    specs = [spec for trial, _ in group.methods.values() for spec in trial.measure.noise]
+    kinds = sorted({spec for spec in specs if ":" not in spec})
+    if not kinds:
+        return []
+    if group.baseline not in group.methods:
+        raise SurefootError("Noise levels come from the `baseline`, so it cannot be skipped.")
+    asked = group.methods[group.baseline][0].measure
+    measure = MeasureSettings(
+        policy=asked.policy,
+        episodes=asked.episodes,
+        starts=asked.starts,
+        threshold=asked.threshold,
+        checkpoint_episodes=asked.checkpoint_episodes,
+        noise=tuple(_spec(kind, _CHANCES if kind == "l0" else _LADDER) for kind in kinds),
+        noise_episodes=-(-asked.noise_episodes // asked.pilot_seeds),
+    )
+    trials = group.trials(group.baseline, asked.pilot_seeds)
+    return [replace(trial, measure=measure, pilot=True) for trial in trials]
+
+
+def with_levels(group: Group, store: Store) -> Group | None:
+    """The group with every noise level stated, or None while its pilot is unfinished."""
+    pilots = pilot_trials(group)
+    if not all(map(store.is_done, pilots)):
+        return None
+    outcomes = [store.read(trial.record) or {} for trial in pilots]
+
+    def stated(spec: str, count: int) -> str:
+        if ":" in spec:
+            return spec
+        return _spec(spec, np.linspace(0, _top_level(spec, outcomes), count + 1)[1:])
+
+    methods = {}
+    for name, (trial, seeds) in group.methods.items():
+        noise = tuple(stated(spec, trial.measure.noise_levels) for spec in trial.measure.noise)
+        methods[name] = replace(trial, measure=replace(trial.measure, noise=noise)), seeds
+    return replace(group, methods=methods)
+
+
+def half_gain_level(levels: Sequence[float], returns: Sequence[float], random: float) -> float:
+    """Where a curve first falls halfway from its start to `random`; else its last level."""
+    half = (returns[0] + random) / 2
+    below = [index for index, value in enumerate(returns) if value <= half]
+    if not below or below[0] == 0:
+        return levels[-1]
+    around = [below[0], below[0] - 1]
+    return float(np.interp(half, np.take(returns, around), np.take(levels, around)))
+
+
+def _top_level(kind: str, outcomes: Sequence[Outcome]) -> float:
+    curves = [outcome["noise"][kind] for outcome in outcomes]
+    returns = np.mean([curve["y"] for curve in curves], axis=0)
+    random = float(np.mean([outcome["random_return"] for outcome in outcomes]))
+    return float(f"{half_gain_level(curves[0]['x'], returns, random):.2g}")
+
+
+def _spec(kind: str, levels: Sequence[float] | np.ndarray) -> str:
+    return f"{kind}:{','.join(f'{level:.6g}' for level in levels)}"

@@ -1,24 +1,30 @@
-"""A job in a worker that Surefoot did not start: another machine's, or a fork of the caller."""
+"""Jobs in workers that Surefoot did not start: a Dask cluster's, or any executor's."""
 
+import logging
 import os
 import sys
 import tempfile
 import time
+import uuid
+from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from surefoot.core.errors import SurefootError
+from surefoot.core.errors import SurefootError, import_extra
 from surefoot.core.progress import Tell, silent
 from surefoot.core.runtime import share_gpu
-from surefoot.experiments.mirror import Changes, Mirror, apply
 from surefoot.experiments.provenance import own_source
+from surefoot.experiments.store import Changes, Mirror, apply
 from surefoot.experiments.trials import Job
 from surefoot.experiments.work import registrations, work
 from surefoot.experiments.workers import Workers
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 60.0  # seconds between copies of a run in training
+_FRUITLESS_TRIES = 3
 
 
 @dataclass(frozen=True)
@@ -71,3 +77,74 @@ def _sending(mirror: Mirror, send: Callable[[Changes], object], new: bool) -> Te
             due, pause = time.monotonic() + pause, min(2 * pause, _LONGEST_PAUSE)
 
     return tell
+
+
+class WorkerLost(SurefootError):
+    """A job's worker ended before the job did."""
+
+
+class Cluster:
+    """Workers send their runs as they train, and a job whose worker ends goes on from there."""
+
+    def __init__(self, address: str, store: Path) -> None:
+        self._dask = import_extra("distributed", "cluster")
+        try:
+            self._client = self._dask.Client(address, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise SurefootError(
+                f"No Dask scheduler answers at {address!r} ({error}). Start one with "
+                "`dask scheduler`, and pass the address that it prints."
+            ) from error
+        self._executor = self._client.get_executor(pure=False)
+        self._inbox = self._dask.Queue(client=self._client)
+        self._store, self._staffed = store, True
+        self._attempts: dict[int, str] = {}  # each job's latest
+        self._fruitless: Counter[int] = Counter()
+
+    def submit(self, job: Job, files: Changes) -> Future[Any]:
+        """Begin an attempt at a job."""
+        self._attempts[id(job)] = attempt = uuid.uuid4().hex
+        return self._executor.submit(
+            _attempt, job, files, Caller(), self._inbox.name, id(job), attempt
+        )
+
+    def poll(self) -> None:
+        """Store what workers have sent, and say when there are none."""
+        try:
+            messages, staffed = self._inbox.get(batch=True), bool(self._client.nthreads())
+        except (OSError, RuntimeError, AttributeError) as error:  # a closed client has no scheduler
+            raise SurefootError(
+                f"The Dask scheduler is gone ({error}). Run the sweep again to go on from here."
+            ) from error
+        for key, attempt, changes in messages:
+            if self._attempts[key] == attempt:  # a worker that was given up may still be sending
+                apply(self._store, changes)
+                self._fruitless[key] = 0
+        if self._staffed and not staffed:
+            logging.getLogger("surefoot").warning(
+                "The Dask cluster has no workers, so the sweep waits for some. Its runs so far "
+                "are stored: you may also stop it, and run it again later."
+            )
+        self._staffed = staffed
+
+    def tries_again(self, job: Job, error: BaseException) -> bool:
+        """Whether the job lost its worker, and has not done so too often without progress."""
+        self._attempts[id(job)] = ""
+        self._fruitless[id(job)] += 1
+        lost = isinstance(error, WorkerLost | self._dask.KilledWorker)
+        return lost and self._fruitless[id(job)] < _FRUITLESS_TRIES
+
+    def close(self) -> None:
+        """Disconnect."""
+        self._client.close()
+
+
+def _attempt(
+    job: Job, files: Changes, caller: Caller, inbox: str, key: int, attempt: str
+) -> Changes:
+    distributed = import_extra("distributed", "cluster")
+    begun, queue = distributed.Event(attempt), distributed.Queue(inbox)
+    if begun.is_set():  # Dask would repeat it from the files that it began with
+        raise WorkerLost("Its worker ended several times before the run got any further.")
+    begun.set()
+    return work_elsewhere(job, files, caller, lambda changes: queue.put((key, attempt, changes)))

@@ -9,7 +9,6 @@ import numpy as np
 
 from surefoot.core.arrays import Array
 from surefoot.evaluation.statistics import paired_difference
-from surefoot.experiments.measure_settings import MeasureSettings
 from surefoot.experiments.statistics import (
     area,
     estimate,
@@ -19,6 +18,7 @@ from surefoot.experiments.statistics import (
     rank_correlation,
 )
 from surefoot.experiments.store import Outcome
+from surefoot.experiments.trials import MeasureSettings
 
 Row = dict[str, Any]
 _RISK_SCORES = (
@@ -54,10 +54,13 @@ class Sample:
         reached = self.values("steps_to_threshold")
         return reached + [math.inf] * (len(self.outcomes) + self.failed - len(reached))
 
+    def noise_curves(self, kind: str) -> list[dict[str, list[float]]]:
+        """Each seed's return against the level of one kind of noise."""
+        return [noise[kind] for noise in self.values("noise") if kind in noise]
+
     def noise_losses(self, kind: str) -> list[float]:
         """Each seed's return without noise, less its mean return over the levels."""
-        curves = [noise[kind] for noise in self.values("noise") if kind in noise]
-        return [curve["y"][0] - area(curve["x"], curve["y"]) for curve in curves]
+        return [curve["y"][0] - area(curve["x"], curve["y"]) for curve in self.noise_curves(kind)]
 
     @property
     def noise_kinds(self) -> list[str]:
@@ -98,10 +101,7 @@ def summarise(sample: Sample, baseline: Sample | None, time_baseline: Sample | N
 def noise_rows(sample: Sample, baseline: Sample | None) -> Iterable[Row]:
     """For each kind of noise, the return lost to it."""
     for kind in sample.noise_kinds:
-        curves, losses = (
-            [noise[kind] for noise in sample.values("noise")],
-            sample.noise_losses(kind),
-        )
+        curves, losses = sample.noise_curves(kind), sample.noise_losses(kind)
         usual = baseline.noise_losses(kind) if baseline and baseline is not sample else []
         yield {
             "env": sample.env,

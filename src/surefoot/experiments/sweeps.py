@@ -1,6 +1,5 @@
 """`surefoot.sweep` and `surefoot.reproduce`."""
 
-import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
@@ -20,16 +19,21 @@ from surefoot.experiments.definition import (
     study_file,
 )
 from surefoot.experiments.dispatch import Placement, run_jobs
-from surefoot.experiments.folder import as_stored, claim_folder, remember_names
-from surefoot.experiments.noise_levels import pilot_trials, with_levels
-from surefoot.experiments.planning import Group, jobs_for, plan
-from surefoot.experiments.results import gather, write_results
+from surefoot.experiments.planning import Group, jobs_for, pilot_trials, plan, with_levels
+from surefoot.experiments.results import (
+    SweepResult,
+    as_stored,
+    claim_folder,
+    gather,
+    remember_names,
+    write_results,
+)
 from surefoot.experiments.store import Store
-from surefoot.experiments.trials import Trial
+from surefoot.experiments.trials import TrialSpec
 from surefoot.report.writing import write_report
+from surefoot.runs.run import RunLike
 
 Names = str | Sequence[str] | None
-PathLike = str | os.PathLike[str]
 
 
 def sweep(
@@ -37,8 +41,8 @@ def sweep(
     *,
     envs: Names = None,
     methods: Names = None,
-    out: PathLike = "runs/sweep",
-    store: PathLike | None = None,
+    out: RunLike = "runs/sweep",
+    store: RunLike | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     executor: Executor | None = None,
@@ -47,7 +51,7 @@ def sweep(
     existing: bool = False,
     progress: bool | None = None,
     **settings: Any,
-) -> dict[str, Any]:
+) -> SweepResult:
     """Train and measure environments × methods × seeds, doing only what is missing.
 
     Returns what `results.json` holds, with each seed's outcome under `"trials"`. A run that fails
@@ -101,17 +105,17 @@ def sweep(
             for job in run_jobs(jobs, stored, placement, executor):
                 tell(stage, done := done + len(job.trials), total)
     title = parse_layout(whole | overrides).title + " (quick: too small to judge by)" * quick
-    results = gather(title, groups, picked, stored)
+    results = gather(title, groups, picked, stored, folder)
     results["notes"] += notes
     claim_folder(folder, groups)  # a file may have appeared meanwhile
     write_results(results, folder)
     write_report([folder], out=folder / "report.html")
-    return results | {"out": str(folder)}
+    return results
 
 
 def reproduce(
-    name: str, *, out: PathLike = "runs/studies", quick: bool = False, **options: Any
-) -> dict[str, Any]:
+    name: str, *, out: RunLike = "runs/studies", quick: bool = False, **options: Any
+) -> SweepResult:
     """Run a sweep that comes with Surefoot: a figure or table of the papers, or one of our results.
 
     Args:
@@ -139,7 +143,7 @@ def _pick(whole: Layer, kind: str, names: Names) -> dict[str, Layer]:
 
 def _stages(
     groups: Mapping[str, Group], methods: Collection[str], store: Store
-) -> Iterator[tuple[str, list[Trial]]]:
+) -> Iterator[tuple[str, list[TrialSpec]]]:
     """The second stage is planned only once the first has run."""
     yield "Noise levels", [trial for group in groups.values() for trial in pilot_trials(group)]
     ready = filter(None, (with_levels(group, store) for group in groups.values()))

@@ -1,13 +1,25 @@
-"""A sweep's rows of numbers as tables for people."""
+"""A sweep's tables and figures, as plain data that the report and the terminal show."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypedDict
 
-from surefoot.experiments.summary import Row
+import numpy as np
+
+from surefoot.experiments.statistics import estimate, interquartile_mean
+from surefoot.experiments.summary import Row, Sample
+from surefoot.report.schema import Figure, Series
 
 Column = Callable[[Row], str | None]
-Table = dict[str, Any]
+Curves = Sequence[dict[str, list[float]]]
+
+
+class TableData(TypedDict):
+    """A table as `results.json` holds it."""
+
+    title: str
+    columns: list[str]
+    rows: list[list[str | None]]
 
 
 def _number(value: float) -> str:
@@ -106,7 +118,7 @@ _TABLES: dict[str, dict[str, dict[str, Column]]] = {
 }
 
 
-def tables(rows: Mapping[str, Sequence[Row]]) -> list[Table]:
+def tables(rows: Mapping[str, Sequence[Row]]) -> list[TableData]:
     """For each environment, every table that has something to show."""
     envs = dict.fromkeys(row["env"] for row in rows["summary"])
     made = (
@@ -118,7 +130,9 @@ def tables(rows: Mapping[str, Sequence[Row]]) -> list[Table]:
     return [table for table in made if table["rows"]]
 
 
-def _table(prefix: str, title: str, columns: Mapping[str, Column], rows: Iterable[Row]) -> Table:
+def _table(
+    prefix: str, title: str, columns: Mapping[str, Column], rows: Iterable[Row]
+) -> TableData:
     rows = [row for row in rows if any(cell(row) for cell in columns.values())]
     used = {name: cell for name, cell in columns.items() if any(map(cell, rows))}
     facts = {key: value for row in rows for key, value in row.items() if value is not None}
@@ -127,3 +141,53 @@ def _table(prefix: str, title: str, columns: Mapping[str, Column], rows: Iterabl
         "columns": ["Method", *(name.format_map(facts) for name in used)],
         "rows": [[row["method"], *(cell(row) for cell in used.values())] for row in rows],
     }
+
+
+def figures(env: str, samples: Sequence[Sample]) -> Iterator[Figure]:
+    """Every figure for which one environment's samples have the data."""
+    returns = "IQM return over seeds (95%)"
+    curves = {sample.method: sample.values("curve") for sample in samples}
+    yield from _lines(f"{env}: learning curves", "Training steps", returns, curves)
+    for kind in sorted({kind for sample in samples for kind in sample.noise_kinds}):
+        curves = {sample.method: sample.noise_curves(kind) for sample in samples}
+        unit = "Chance of replacement" if kind == "l0" else "Level, in spreads"
+        yield from _lines(f"{env}: {kind} noise", unit, returns, curves)
+    yield from _subsets(env, [sample for sample in samples if any(sample.values("subsets"))])
+    for sample in samples:
+        if sample.values("failure_map"):
+            seed = min(sample.outcomes)
+            title = f"{env}, {sample.method}, seed {seed}: cells from which it fails (x)"
+            yield Figure(title, "grid", "x", "y", cells=sample.outcomes[seed]["failure_map"])
+
+
+def _subsets(env: str, samples: Sequence[Sample]) -> Iterator[Figure]:
+    if not samples:
+        return
+    points, counts = [], {}
+    for sample in samples:
+        every = [subset for subsets in sample.values("subsets") for subset in subsets]
+        x, y = ([subset[key] for subset in every] for key in ("diversity", "return"))
+        points.append(Series(sample.method, x, y))
+        counts[sample.method] = [
+            {
+                "x": list(range(1, len(subsets) + 1)),
+                "y": np.cumsum([s["return"] >= sample.measure.threshold for s in subsets]).tolist(),
+            }
+            for subsets in sample.values("subsets")
+        ]
+    yield Figure(f"{env}: subsets", "scatter", "Diversity", "Validation return", series=points)
+    labels = "Subsets validated, M", "Subsets that solve the task (IQM over seeds)"
+    yield from _lines(f"{env}: good subsets among the first M", *labels, counts)
+
+
+def _lines(title: str, x_label: str, y_label: str, named: Mapping[str, Curves]) -> Iterator[Figure]:
+    if series := [_band(name, curves) for name, curves in named.items() if curves]:
+        yield Figure(title, "lines", x_label, y_label, series=series)
+
+
+def _band(name: str, curves: Curves) -> Series:
+    columns = zip(*(curve["y"] for curve in curves), strict=False)
+    estimates = [estimate(interquartile_mean, column) for column in columns]
+    y, low, high = ([point[part] for point in estimates] for part in range(3))
+    x: list[Any] = curves[0]["x"][: len(y)]
+    return Series(name, x, y, low, high) if len(curves) > 1 else Series(name, x, y)

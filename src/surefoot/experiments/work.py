@@ -14,9 +14,8 @@ from surefoot.core.errors import SurefootError
 from surefoot.core.progress import Tell, silent
 from surefoot.envs.task import Task
 from surefoot.experiments.measuring import measure
-from surefoot.experiments.store import Store
+from surefoot.experiments.store import Store, error_text
 from surefoot.experiments.trials import Job, Training
-from surefoot.report.privacy import arguments_of, shareable
 from surefoot.runs.locking import locked
 from surefoot.runs.manifest import NAME
 from surefoot.training.train import train_seeds
@@ -72,9 +71,7 @@ def _train_in_batches(store: Store, runs: list[Training], tell: Tell) -> None:
             try:
                 _train(store, batch, tell)
             except Exception as error:  # each then goes on alone, and only a faulty one fails
-                cause = shareable(
-                    f"{type(error).__name__}: {error}", arguments_of(batch[0].task["env"])
-                )
+                cause = error_text(batch[0], f"{type(error).__name__}: {error}")
                 note = f"A batch of {len(batch)} seeds failed, and each went on alone. {cause}"
                 _log.warning("%r", note)
                 for run in batch:

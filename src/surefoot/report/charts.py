@@ -71,14 +71,13 @@ def plot(axes: Axes, figure: Figure) -> Legend | None:
     axes.set_xlabel(_label(x_label, 60))
     axes.set_ylabel(_label(y_label, 60), size=min(10, 360 / max(len(y_label[:60]), 1)))
     axes.locator_params(nbins=6)
-    shades = ScalarMappable(Normalize(), _SHADES)
-    values = _numbers(
-        [v for row in (*figure.cells, *(s.shade or () for s in figure.series)) for v in row]
-    )
+    shades = ScalarMappable(norm := Normalize(), _SHADES)
+    shaded: list[Sequence[Cell]] = [*figure.cells, *(s.shade or [] for s in figure.series)]
+    values = _numbers([value for row in shaded for value in row])
     if np.isfinite(values).any():
         shades.set_clim(np.nanmin(values), np.nanmax(values))
         axes.figure.colorbar(shades, ax=axes, label=_label(figure.shade_label, 36))
-    return (_grid if figure.kind == "grid" else _series)(axes, figure, shades.norm)
+    return (_grid if figure.kind == "grid" else _series)(axes, figure, norm)
 
 
 def _series(axes: Axes, figure: Figure, norm: Normalize) -> Legend | None:

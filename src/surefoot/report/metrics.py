@@ -1,7 +1,8 @@
-"""Training metrics for other tools: CSV, and TensorBoard's event files."""
+"""Numbers for other tools: CSV, and TensorBoard's event files."""
 
 import csv
 import io
+from collections.abc import Mapping, Sequence
 
 from surefoot.core.errors import import_extra
 from surefoot.runs.derived import is_foreign
@@ -9,17 +10,27 @@ from surefoot.runs.files import write_atomically
 from surefoot.runs.run import Run
 
 
+def as_csv(rows: Sequence[Mapping[str, object]], first: Sequence[str] = ()) -> bytes:
+    """Rows under the names of all their single values, after the `first`."""
+    names = (k for row in rows for k, value in row.items() if not isinstance(value, list | dict))
+    columns, text = list(dict.fromkeys([*first, *names])), io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(_inert, columns))
+    writer.writerows([_inert(row.get(name)) for name in columns] for row in rows)
+    return text.getvalue().encode()
+
+
+def _inert(value: object) -> object:
+    """A spreadsheet would run text that begins like a formula."""
+    risky = isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r\n"))
+    return f"'{value}" if risky else value
+
+
 def write_csv(run: Run) -> None:
     """Write `metrics.csv` in the run: one row for each checkpoint. A user's own is left alone."""
-    checkpoints = run.manifest.checkpoints
-    names = list(dict.fromkeys(name for entry in checkpoints for name in entry.metrics))
-    text = io.StringIO()
-    writer = csv.writer(text)
-    # A spreadsheet would run a name that begins like a formula.
-    writer.writerow(["step", *(name if name[:1].isalnum() else f"'{name}" for name in names)])
-    writer.writerows([entry.step, *map(entry.metrics.get, names)] for entry in checkpoints)
+    rows = [{"step": entry.step, **entry.metrics} for entry in run.manifest.checkpoints]
     if not is_foreign(path := run.path / "metrics.csv"):
-        write_atomically(path, text.getvalue().encode())
+        write_atomically(path, as_csv(rows, ["step"]))
 
 
 def write_events(run: Run) -> None:

@@ -1,7 +1,7 @@
 """Tables and figures as plain data: what a sweep stores, and what a page is drawn from."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypedDict
 
 import msgspec
 from msgspec import Meta, Struct
@@ -57,7 +57,7 @@ class Figure(Struct, omit_defaults=True):
     note: str = ""
 
 
-class Failed(Struct):
+class Failed(TypedDict):
     """A run of a sweep that raised."""
 
     name: str

@@ -8,24 +8,36 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
+from msgspec.structs import replace
 
-from surefoot.core.arrays import Array
-from surefoot.core.errors import SurefootError
+from surefoot.core.arrays import Array, stream
+from surefoot.core.errors import BadFile, SurefootError
+from surefoot.core.networks import Agent
+from surefoot.core.options import parse, part
 from surefoot.core.records import Origin, Transitions, join
+from surefoot.core.settings import LearnerSettings, Settings
+from surefoot.core.state_space import StateSpace
 from surefoot.ensemble.delivery import stored_policy
 from surefoot.ensemble.diversity import diversity_matrix
 from surefoot.ensemble.guard import read_guard, why_no_risk
 from surefoot.evaluation.statistics import rate_interval
+from surefoot.learners.choose import make_learner
 from surefoot.report.evidence import evaluation_names, evaluations
-from surefoot.report.maps import Axes, Plane
+from surefoot.report.maps import Axes, Plane, binned_means
 from surefoot.report.schema import Cell, Figure, Series, Table
+from surefoot.runs.files import read_tensors
+from surefoot.runs.migration import as_trained
 from surefoot.runs.run import Run
+from surefoot.starts.condition import condition_score
 
 _SEGMENTS = 4  # of the log, so that a long run's report costs no more than a short one's
 _DOTS = 500
 _EXPLORING = "These episodes explore, and some start from chosen states. They test no policy."
 TRAIL = 100  # steps shown before a failure
+_STATES, _SIDE = 4096, 16
+_LEARNER = ".memory.learning.state"  # its place among the arrays that a run resumes from
 
 
 class Source:
@@ -220,3 +232,58 @@ def risk_trail(run: Run, obs: Array, note: str) -> Figure:
     series = Series("", list(range(-len(obs), 0)), risk.tolist())
     labels = "steps from the failure", f"risk of failing within {guard.horizon} steps"
     return Figure("Risk along a failing episode", "lines", *labels, [series], note=note)
+
+
+def starts_over_scores(source: Source, space: StateSpace | None) -> Iterator[Figure]:
+    """Starts, over the scores of the state box, or else of logged states."""
+    (plain,), run, rng = episode_starts(source), source.run, stream(0, "score map")
+    if run.manifest.resume is None:  # only the policies were kept, and a score needs the critic
+        yield plain
+        return
+    places, noun = source.places
+    if space and space.has_box and space.observe and noun == "state":
+        states = space.sample(_STATES, rng)
+        obs, _ = run.manifest.spaces.flatten(space.observe(states))
+    else:
+        rows = evenly(len(places), _STATES)
+        states, obs = places[rows], source.log.obs[rows]
+    scores = np.log10(np.maximum(condition_score(stored_agent(run), obs, rng), 1e-12))
+    plane = Plane.choose(states, scores, source.axes, noun)
+    if len(plane.columns) < 2:
+        yield plain
+        return
+    cells, extent = binned_means(plane.project(states), scores, _SIDE)
+    series = []
+    for name, origin in (("chosen", Origin.CHOSEN), ("own resets", Origin.OWN)):
+        starts = places[source.log.origin == origin]
+        series.append(plane.series(name, starts[evenly(len(starts), 500)]))
+    x_label, y_label = plane.labels
+    note = "The map is the condition number after training, averaged over the other coordinates."
+    yield replace(
+        plain,
+        x_label=x_label,
+        y_label=y_label,
+        series=series,
+        cells=cells,
+        extent=extent,
+        note=note + source.caveat,
+    )
+
+
+def stored_agent(run: Run) -> Agent:
+    """The learner's networks at the run's last commit."""
+    manifest = run.manifest
+    assert manifest.resume is not None
+    settings = part(parse(Settings, as_trained(manifest.settings)), LearnerSettings)
+    learner = make_learner(settings, manifest.spaces)
+    tensors = read_tensors(run.path, manifest.resume)
+
+    def stored(path: jax.tree_util.KeyPath, fresh: object) -> object:
+        leaf = tensors.get(_LEARNER + jax.tree_util.keystr(path))
+        if leaf is None or leaf.shape != np.shape(fresh):  # type: ignore[call-overload]
+            raise BadFile(f"The learner stored in {run.path} does not fit the run's settings.")
+        return leaf
+
+    state = jax.tree.map_with_path(stored, learner.init(stream(0, "outline")))
+    actor = run.read_actor(manifest.latest) if manifest.latest else run.actor(-1)
+    return learner.agent(state, actor.normaliser)

@@ -13,10 +13,9 @@ from surefoot.report.evidence import (
 )
 from surefoot.report.page import Section
 from surefoot.report.schema import Cell, Table
-from surefoot.report.wording import estimate, number
+from surefoot.report.wording import MEASURES, estimate, measures, number
 from surefoot.runs.run import APART, Run
 
-_MEASURES = ["Mean return (95%)", "Failures (95%)"]
 _MEANINGS = {
     "better": "it is clearly better",
     "worse": "it is clearly worse",
@@ -46,9 +45,9 @@ def overview(runs: Mapping[str, Run]) -> Section:
     rows: list[list[Cell]] = []
     for name, run in runs.items():
         sets = measured(run, "delivered").get("")
-        measures = _measures(_largest(sets)) if sets else ["not measured", ""]
-        rows.append([name, run.manifest.task.name, _delivered(run), run.steps, *measures])
-    columns = ["Run", "Environment", "Delivered", "Steps", *_MEASURES]
+        shown = measures(_largest(sets)) if sets else ["not measured", ""]
+        rows.append([name, run.manifest.task.name, _delivered(run), run.steps, *shown])
+    columns = ["Run", "Environment", "Delivered", "Steps", *MEASURES]
     return Section(title=f"{len(runs)} runs", tables=[Table("Delivered policies", columns, rows)])
 
 
@@ -120,14 +119,14 @@ def _unpaired(conditions: str, ours: Measured, last_sets: list[Measured] | None)
     """`evaluate` stores no single returns, so only intervals that do not overlap decide."""
     scored = (
         f"On {ours['episodes']:,} fresh episodes{conditions} its mean return was "
-        f"{_measures(ours)[0]}"
+        f"{measures(ours)[0]}"
     )
     if not last_sets:
         return f"{scored}."
     last, meaning = _largest(last_sets), "undecided"
     if (first := ours["return_interval"]) and (second := last["return_interval"]):
         meaning = "better" if first[0] > second[1] else "worse" if first[1] < second[0] else meaning
-    return f"{scored}, against {_measures(last)[0]} for the last checkpoint: {_MEANINGS[meaning]}."
+    return f"{scored}, against {measures(last)[0]} for the last checkpoint: {_MEANINGS[meaning]}."
 
 
 def _closing(closing: Mapping[str, Any]) -> str:
@@ -161,13 +160,6 @@ def _spending(run: Run) -> str:
     return text + (f" A further {apart:,} test steps are counted apart." if apart else "")
 
 
-def _measures(summary: Mapping[str, Any]) -> list[str]:
-    return [
-        estimate(summary["mean_return"], summary["return_interval"]),
-        estimate(summary["failure_rate"], summary["failure_interval"], rate=True),
-    ]
-
-
 def _fresh_episodes(run: Run) -> Table:
     results = run.manifest.results
     rows: list[list[Cell]] = []
@@ -176,13 +168,13 @@ def _fresh_episodes(run: Run) -> Table:
             {"last": "Last checkpoint"} if closing["comparison"] else {}
         )
         for key, name in names.items():
-            rows.append([name, "own resets", closing[key]["episodes"], *_measures(closing[key])])
+            rows.append([name, "own resets", closing[key]["episodes"], *measures(closing[key])])
     for entry in evaluations(run):
         if not entry["noise"]:
             name, starts = evaluation_names(run, entry)
-            rows.append([name, starts, entry["episodes"], *_measures(entry)])
+            rows.append([name, starts, entry["episodes"], *measures(entry)])
     note = "Episodes ran in the JAX environment." if closing and closing["compiled"] else ""
-    return Table("Fresh episodes", ["Policy", "Starts", "Episodes", *_MEASURES], rows, note)
+    return Table("Fresh episodes", ["Policy", "Starts", "Episodes", *MEASURES], rows, note)
 
 
 def _ledger(run: Run) -> Table:

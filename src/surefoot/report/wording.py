@@ -1,8 +1,11 @@
 """Numbers as people read them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from surefoot.report.schema import Cell
+
+MEASURES = ["Mean return (95%)", "Failures (95%)"]
 
 
 def number(value: float) -> str:
@@ -16,6 +19,14 @@ def estimate(value: float | None, interval: Sequence[float] | None, rate: bool =
         return "no failure rule"
     shown = "{:.0%}".format if rate else number
     return shown(value) + (f" ({shown(interval[0])} to {shown(interval[1])})" if interval else "")
+
+
+def measures(summary: Mapping[str, Any]) -> list[str]:
+    """The `MEASURES` of some episodes."""
+    return [
+        estimate(summary["mean_return"], summary["return_interval"]),
+        estimate(summary["failure_rate"], summary["failure_interval"], rate=True),
+    ]
 
 
 def cell(value: Cell) -> str:

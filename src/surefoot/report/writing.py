@@ -20,8 +20,7 @@ from surefoot.report.fresh_figures import FreshEpisodes
 from surefoot.report.page import Section, is_replaceable, write_page
 from surefoot.report.privacy import short_names
 from surefoot.report.schema import RESULTS, Figure, read_results
-from surefoot.report.score_map import starts_over_scores
-from surefoot.report.stored_figures import Source
+from surefoot.report.stored_figures import Source, starts_over_scores
 from surefoot.report.verdict import overview, run_section
 from surefoot.runs.run import Run, RunLike
 from surefoot.runs.writer import RunWriter

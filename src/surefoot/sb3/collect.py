@@ -9,7 +9,7 @@ from surefoot.core.arrays import Array, clip
 from surefoot.core.records import Choice, Origin, Starts, Transitions, join, take
 from surefoot.envs.simulator import Outcome, Simulator
 from surefoot.evaluation.rollouts import can_start_wide, draw_starts, rollout
-from surefoot.sb3.lanes import stateless_rows
+from surefoot.sb3.rows import stateless_rows
 
 _WIDE_SHARE = 0.7
 _WIDE_HORIZON = 200

@@ -1,6 +1,5 @@
 """`surefoot.import_sb3`: SB3's saved files become a run. No code in them is run."""
 
-import os
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
@@ -24,25 +23,30 @@ from surefoot.runs.run import Run, RunLike
 from surefoot.runs.writer import RunWriter, check_free, unused_folder
 from surefoot.sb3.archives import Saved, read_saved, read_weights
 from surefoot.sb3.collect import collect
-from surefoot.sb3.companions import UnusableBuffer, read_buffer, read_statistics
 from surefoot.sb3.convert import Snapshot
-from surefoot.sb3.folders import companion, is_numbered, model_zips, zoo_changes
-from surefoot.sb3.lanes import Lanes
 from surefoot.sb3.pickles import reading
+from surefoot.sb3.rows import EpisodeQueue
 from surefoot.sb3.scaling import looks_normalised, saw_through
 from surefoot.sb3.settings import ImportSettings
+from surefoot.sb3.sidecars import (
+    UnusableBuffer,
+    is_numbered,
+    model_zips,
+    read_buffer,
+    read_statistics,
+    sidecar,
+    zoo_changes,
+)
 from surefoot.sb3.tasks import as_registered, is_bare
-
-PathLike = str | os.PathLike[str]
 
 
 def import_sb3(
-    path: PathLike,
+    path: RunLike,
     env: EnvLike,
     out: RunLike | None = None,
     *,
-    vecnormalize: PathLike | None = None,
-    replay_buffer: PathLike | None = None,
+    vecnormalize: RunLike | None = None,
+    replay_buffer: RunLike | None = None,
     failure: FailureRule | str | None = None,
     state_space: StateSpace | str | None = None,
     overwrite: bool = False,
@@ -120,14 +124,14 @@ def _manifest(saved: Sequence[Saved], simulator: Simulator, asked: ImportSetting
 
 def _convert(
     saved: Sequence[Saved],
-    given: PathLike | None,
+    given: RunLike | None,
     simulator: Simulator,
     asked: ImportSettings,
     manifest: Manifest,
 ) -> tuple[list[Saved], list[Actor]]:
     """The models to keep, and their policies. Each has its own statistics, or is left out."""
     last = saved[-1].path
-    files = {model.path: companion(model.path, "vecnormalize") for model in saved}
+    files = {model.path: sidecar(model.path, "vecnormalize") for model in saved}
     if given:
         files[last] = Path(given).expanduser()
     if asked.normalized is False:
@@ -183,7 +187,7 @@ def _convert(
 def _buffered(
     saved: Sequence[Saved],
     models: Sequence[Saved],
-    given: PathLike | None,
+    given: RunLike | None,
     simulator: Simulator,
     manifest: Manifest,
 ) -> list[Transitions | None] | None:
@@ -191,7 +195,7 @@ def _buffered(
     if given == "none":
         return None
     owners = [(saved[-1], Path(given).expanduser())] if given else []
-    beside = ((model, companion(model.path, "replay_buffer")) for model in reversed(saved))
+    beside = ((model, sidecar(model.path, "replay_buffer")) for model in reversed(saved))
     owner, file = next((pair for pair in (*owners, *beside) if pair[1]), (saved[-1], None))
     if file is None:
         return None
@@ -200,15 +204,15 @@ def _buffered(
     except UnusableBuffer as reason:
         manifest.notes.append(f"The replay buffer {file.name} was not used: {reason}.")
         return None
-    lanes, length = Lanes(len(each)), len(each[0].obs)
+    queue, length = EpisodeQueue(len(each)), len(each[0].obs)
     # A checkpoint's buffer lacks the step during which it was saved.
     lost = owner.steps // len(each) - is_numbered(owner.path) - length
     ends = [min(max(model.steps // len(each) - lost, 0), length) for model in models[:-1]]
     windows = []
     for first, last in zip([0, *ends], [*ends, length], strict=True):
-        for lane, rows in enumerate(each):
-            lanes.add(lane, take(rows, slice(first, last)))
-        windows.append(lanes.release(unfinished=True))
+        for index, rows in enumerate(each):
+            queue.add(index, take(rows, slice(first, last)))
+        windows.append(queue.release(unfinished=True))
     manifest.resets += sum(int(np.sum(rows.origin == Origin.OWN)) for rows in each)
     return windows
 

@@ -21,7 +21,7 @@ from surefoot.runs.run import Run, RunLike
 from surefoot.runs.trees import to_tensors
 from surefoot.runs.writer import RunWriter, check_free
 from surefoot.sb3.convert import DEFAULT_GAMMA, Snapshot, Statistics, read_design
-from surefoot.sb3.lanes import Lanes
+from surefoot.sb3.rows import EpisodeQueue
 from surefoot.sb3.settings import MOST_CHECKPOINTS, RecorderSettings
 from surefoot.sb3.sources import WrapperSource, open_source
 from surefoot.sb3.wrapper import Briefing
@@ -114,7 +114,7 @@ class Recorder(BaseCallback):
         except BaseException:
             self._source.close()
             raise
-        self._lanes = Lanes(model.n_envs)
+        self._queue = EpisodeQueue(model.n_envs)
         self._histories = [History() for _ in range(model.n_envs)]
         self._logged = self._writer.run.rows
         self._kept = self._logged if self._begun else -1, self._updates
@@ -226,13 +226,13 @@ class Recorder(BaseCallback):
             )
 
     def _file(self, unfinished: bool) -> None:
-        for lane, rows in enumerate(self._source.drain()):
+        for index, rows in enumerate(self._source.drain()):
             opens = np.isin(rows.origin, (Origin.OWN, Origin.CHOSEN))
             self._writer.count("training", len(rows.obs), resets=opens.sum())
-            self._histories[lane].add(rows)
-            self._lanes.add(lane, rows)
+            self._histories[index].add(rows)
+            self._queue.add(index, rows)
         self._writer.manifest.spaces = self._source.spaces  # the first rows may have centred them
-        if (ready := self._lanes.release(unfinished)) is not None:
+        if (ready := self._queue.release(unfinished)) is not None:
             self._writer.append(ready)
             self._logged += len(ready.obs)
 

@@ -22,7 +22,7 @@ from surefoot.envs.inspection import wrappers
 from surefoot.envs.quick_check import Checked, check_or_drop
 from surefoot.envs.simulator import Simulator
 from surefoot.envs.task import EnvLike, Task, open_simulator
-from surefoot.sb3.lanes import pack, unpack
+from surefoot.sb3.rows import pack, unpack
 from surefoot.sb3.tasks import MONITORS, Description, as_registered
 from surefoot.starts.choose import make_selector, next_starts
 from surefoot.starts.context import StartContext

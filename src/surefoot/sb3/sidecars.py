@@ -1,13 +1,14 @@
-"""The pickles that SB3 saves beside a model: `VecNormalize` statistics and replay buffers."""
+"""The files around SB3's models: finding them, and reading statistics and replay buffers."""
 
 import mmap
+import re
 from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 
 from surefoot.core.arrays import Array
-from surefoot.core.errors import BadFile
+from surefoot.core.errors import BadFile, SurefootError
 from surefoot.core.records import Origin, Transitions
 from surefoot.core.spaces import Part, Spaces
 from surefoot.envs import known
@@ -15,11 +16,65 @@ from surefoot.envs.describe import MAX_SIZE
 from surefoot.envs.simulator import Simulator
 from surefoot.sb3.archives import MAX_DATA_BYTES, check_size
 from surefoot.sb3.convert import Statistics
-from surefoot.sb3.lanes import select, stateless_rows
 from surefoot.sb3.pickles import as_array, as_arrays, as_number, read_pickle, reading
+from surefoot.sb3.rows import select, stateless_rows
 
+MAX_MODELS = 10_000
+_NUMBERED = re.compile(r"(.*)_(\d+)_steps")
+_ZOO_CHANGES = r"^\W*(env_wrapper|vec_env_wrapper|frame_stack|env_kwargs)\W+(?!null)\w"
 MAX_BUFFER_BYTES = 8 << 30
-_MAX_LANES = 4096
+_MAX_ENVS = 4096
+
+
+def model_zips(path: Path) -> list[Path]:
+    """The model at `path`, with or without its suffix, or every model in that folder."""
+    if not path.is_dir():
+        return [path if path.exists() or path.suffix == ".zip" else Path(f"{path}.zip")]
+    zips = sorted(path.glob("*.zip"))
+    if not zips:
+        raise SurefootError(
+            f"{path} holds no .zip file. Name a saved model, the `save_path` of a "
+            "CheckpointCallback, or one RL Zoo run such as logs/ppo/CartPole-v1_1."
+        )
+    if len(zips) > MAX_MODELS:
+        raise BadFile(f"{path} is past the limit of {MAX_MODELS:,} zips. Copy some elsewhere.")
+    return zips
+
+
+def is_numbered(model: Path) -> bool:
+    """Whether `CheckpointCallback` wrote this model, in the middle of a step."""
+    return _NUMBERED.fullmatch(model.stem) is not None
+
+
+def sidecar(model: Path, kind: str) -> Path | None:
+    """The `vecnormalize` or `replay_buffer` pickle that was saved together with a model.
+
+    A file without a step in its name was saved with the final model, and fits no other.
+    """
+    folder = model.parent
+    if numbered := _NUMBERED.fullmatch(model.stem):
+        places = [folder / f"{numbered[1]}_{kind}_{numbered[2]}_steps.pkl"]
+    else:
+        places = [folder / model.stem / f"{kind}.pkl", folder / f"{model.stem}_{kind}.pkl"]
+        finals = (p for p in folder.glob("*.zip") if not is_numbered(p) and p.stem != "best_model")
+        if [next(finals, None), next(finals, None)] == [model, None]:
+            spellings = kind, kind.replace("vec", "vec_")
+            places += [folder / f"{name}.pkl" for name in spellings]
+    return next((place for place in places if place.is_file()), None)
+
+
+def zoo_changes(folder: Path) -> list[str]:
+    """The settings by which an RL Zoo run changed its environment.
+
+    Zoo's YAML names Python objects, so it is searched as text and never loaded.
+    """
+    found = []
+    for path in (*folder.glob("*/config.yml"), *folder.glob("*/args.yml")):
+        with reading(path):
+            check_size(path, MAX_DATA_BYTES)
+            entries = re.split(r"\n(?=[- ] - - |\w)", path.read_text("utf-8"))
+        found += [match[1] for entry in entries if (match := re.match(_ZOO_CHANGES, entry))]
+    return found
 
 
 class UnusableBuffer(Exception):
@@ -67,14 +122,14 @@ def read_buffer(path: Path, simulator: Simulator) -> list[Transitions]:
             as_array(state[name]) for name in ("actions", "rewards", "dones", "timeouts")
         )
         (size, count), position, full = reward.shape, as_number(state["pos"]), bool(state["full"])
-        if not (0 <= position <= size and count <= _MAX_LANES):
+        if not (0 <= position <= size and count <= _MAX_ENVS):
             raise ValueError("its position or its number of environments is out of range")
         if not count * (size if full else int(position)):
             raise UnusableBuffer("it is empty")
         order = np.roll(np.arange(size), -int(position)) if full else np.arange(int(position))
-        lanes = []
-        for lane in range(count):
-            at, spaces = (order, lane), simulator.spaces
+        each = []
+        for index in range(count):
+            at, spaces = (order, index), simulator.spaces
             raw, next_raw = select(obs, at), select(next_obs, at)
             ended, cut = done[at] > 0, timeout[at] > 0
             rows = stateless_rows(
@@ -91,9 +146,9 @@ def read_buffer(path: Path, simulator: Simulator) -> list[Transitions]:
             rows.origin[1:][(rows.obs[1:] != rows.next_obs[:-1]).any(axis=1)] = Origin.RESUMES
             rows.origin[1:][ended[:-1]] = Origin.OWN
             rows.origin[0] = Origin.RESUMES if full else Origin.OWN
-            lanes.append((rows, raw, next_raw))
+            each.append((rows, raw, next_raw))
     # Outside `reading`: an error in the user's rule is not the file's.
-    return [rows._replace(failed=_failures(simulator, rows, *raws)) for rows, *raws in lanes]
+    return [rows._replace(failed=_failures(simulator, rows, *raws)) for rows, *raws in each]
 
 
 def _attributes(path: Path, kind: str, limit: int) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from surefoot.core.records import Origin, Transitions, join, take
 from surefoot.core.spaces import Spaces
 
 
-class Lanes:
+class EpisodeQueue:
     """Each environment's rows, held until they can enter the log.
 
     Episodes leave in the order in which they ended, so the log does not depend on when `release`
@@ -19,25 +19,25 @@ class Lanes:
 
     def __init__(self, count: int) -> None:
         self._held: list[list[Transitions]] = [[] for _ in range(count)]
-        self._latest = -1  # the lane of the log's last row
+        self._latest = -1  # the environment of the log's last row
 
-    def add(self, lane: int, rows: Transitions) -> None:
-        """Take in an environment's next rows. All lanes advance in step."""
-        self._held[lane].append(rows)
+    def add(self, index: int, rows: Transitions) -> None:
+        """Take in an environment's next rows. All environments advance in step."""
+        self._held[index].append(rows)
 
     def release(self, unfinished: bool) -> Transitions | None:
         """The rows of the episodes that have ended and, if asked, of the others too."""
-        lanes = [lane for lane, pieces in enumerate(self._held) if pieces]
-        if not lanes:
+        indices = [index for index, pieces in enumerate(self._held) if pieces]
+        if not indices:
             return None
-        each = [join(self._held[lane]) for lane in lanes]
+        each = [join(self._held[index]) for index in indices]
         waits = np.concatenate([_steps_since_end(rows) for rows in each])
-        owner = np.repeat(lanes, [len(rows.obs) for rows in each])
+        owner = np.repeat(indices, [len(rows.obs) for rows in each])
         rows = join(each)
         leaves = (waits >= 0) | unfinished | (len(self._held) == 1)
-        for lane in lanes:
-            kept = np.flatnonzero(~leaves & (owner == lane))
-            self._held[lane] = [take(rows, kept)] if len(kept) else []
+        for index in indices:
+            kept = np.flatnonzero(~leaves & (owner == index))
+            self._held[index] = [take(rows, kept)] if len(kept) else []
         order = np.flatnonzero(leaves)[np.argsort(-waits[leaves], kind="stable")]
         if not len(order):
             return None
