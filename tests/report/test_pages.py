@@ -4,8 +4,6 @@ import csv
 import html
 import json
 import struct
-import subprocess
-import sys
 
 import gymnasium as gym
 import jax
@@ -54,16 +52,9 @@ def test_train_leaves_a_page_with_the_runs_own_figures(pole_run):
     assert pole_run.summary["reason"] in page
     assert f"It took {pole_run.steps:,} environment steps" in page
     assert f"On {closing['last']['episodes']} fresh episodes" in page
-    assert f"<td>{pole_run.manifest.checkpoints[-1].step:,}</td>" in page
-    assert "surefoot report RUN" in page
-
-
-def test_that_page_does_not_import_matplotlib(pole_copy):
-    script = (
-        "import sys, surefoot; from surefoot.report.writing import leave_report;"
-        "leave_report(surefoot.Run(sys.argv[1])); sys.exit('matplotlib' in sys.modules)"
-    )
-    assert subprocess.run([sys.executable, "-c", script, pole_copy.path]).returncode == 0
+    assert page.count("<svg") == 2
+    for words in ("Return in training", "Failures in training", "surefoot report RUN"):
+        assert words in page
 
 
 def test_that_page_takes_no_step_and_compiles_nothing(pole_copy, caplog):

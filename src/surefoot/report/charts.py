@@ -25,6 +25,7 @@ from surefoot.report.wording import cell
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333")
 _DASHES = ("-", "--", ":")  # for when the colours repeat
 _SHADES = "viridis_r"
+_MAP_ALPHA = 0.6  # so that dots stand out from it
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "surefoot",
@@ -76,7 +77,8 @@ def plot(axes: Axes, figure: Figure) -> Legend | None:
     values = _numbers([value for row in shaded for value in row])
     if np.isfinite(values).any():
         shades.set_clim(np.nanmin(values), np.nanmax(values))
-        axes.figure.colorbar(shades, ax=axes, label=_label(figure.shade_label, 36))
+        label, alpha = _label(figure.shade_label, 36), _MAP_ALPHA if figure.extent else None
+        axes.figure.colorbar(shades, ax=axes, label=label, alpha=alpha)
     return (_grid if figure.kind == "grid" else _series)(axes, figure, norm)
 
 
@@ -109,7 +111,7 @@ def _series(axes: Axes, figure: Figure, norm: Normalize) -> Legend | None:
     if named:
         (axes.set_yticks if bars else axes.set_xticks)(range(len(names)), [*map(_label, names)])
     elif figure.extent and any(figure.cells) and np.isfinite(_numbers(figure.extent)).all():
-        axes.imshow(_matrix(figure.cells), cmap=_SHADES, norm=norm, extent=figure.extent, alpha=0.6)
+        axes.imshow(_matrix(figure.cells), _SHADES, norm, extent=figure.extent, alpha=_MAP_ALPHA)
         axes.use_sticky_edges = False
         axes.autoscale()  # starts may lie beyond the map
     if bars:

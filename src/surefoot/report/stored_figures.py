@@ -24,9 +24,9 @@ from surefoot.ensemble.diversity import diversity_matrix
 from surefoot.ensemble.guard import read_guard, why_no_risk
 from surefoot.evaluation.statistics import rate_interval
 from surefoot.learners.choose import make_learner
-from surefoot.report.evidence import evaluation_names, evaluations
 from surefoot.report.maps import Axes, Plane, binned_means
-from surefoot.report.schema import Cell, Figure, Series, Table
+from surefoot.report.schema import Figure, Series
+from surefoot.report.verdict import evaluation_names, evaluations
 from surefoot.runs.files import read_tensors
 from surefoot.runs.migration import as_trained
 from surefoot.runs.run import Run
@@ -34,7 +34,6 @@ from surefoot.starts.condition import condition_score
 
 _SEGMENTS = 4  # of the log, so that a long run's report costs no more than a short one's
 _DOTS = 500
-_EXPLORING = "These episodes explore, and some start from chosen states. They test no policy."
 TRAIL = 100  # steps shown before a failure
 _STATES, _SIDE = 4096, 16
 _LEARNER = ".memory.learning.state"  # its place among the arrays that a run resumes from
@@ -83,6 +82,7 @@ def measured(name: str, x: Sequence[Any], summaries: Sequence[Mapping[str, Any]]
 def training_curves(source: Source) -> Iterator[Figure]:
     """How training episodes went, between one checkpoint and the next."""
     checkpoints = source.run.manifest.checkpoints
+    note = "These episodes explore, and some start from chosen states. They test no policy."
     for metric, title, label in (
         ("episode_return", "Return in training", "mean return"),
         ("failure_rate", "Failures in training", "share of episodes"),
@@ -90,18 +90,7 @@ def training_curves(source: Source) -> Iterator[Figure]:
         known = [entry for entry in checkpoints if entry.metrics.get(metric) is not None]
         if known:
             series = Series("", [e.step for e in known], [e.metrics[metric] for e in known])
-            yield Figure(title, "lines", "training step", label, [series], note=_EXPLORING)
-
-
-def training_table(run: Run) -> Table:
-    """The same as `training_curves`, at a few checkpoints."""
-    rows: list[list[Cell]] = []
-    for index in evenly(len(run.manifest.checkpoints), 10):
-        entry = run.manifest.checkpoints[index]
-        rate = entry.metrics.get("failure_rate")
-        share = None if rate is None else f"{rate:.0%}"
-        rows.append([entry.step, entry.metrics.get("episode_return"), share])
-    return Table("Episodes in training", ["Step", "Mean return", "Failures"], rows, _EXPLORING)
+            yield Figure(title, "lines", "training step", label, [series], note=note)
 
 
 def episode_starts(source: Source) -> Iterator[Figure]:

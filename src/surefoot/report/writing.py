@@ -99,12 +99,11 @@ def write_report(
 def leave_report(run: Run, tensorboard: bool = False) -> None:
     """Write `report.html` and `metrics.csv` in a run, from its manifest alone.
 
-    The page has no charts, which would take more than a tenth as long as a short training.
+    More figures would take over a tenth as long as a short training.
     """
     section = run_section(run, *short_names([run.path]))
-    if run.manifest.checkpoints:
-        section.tables.append(stored_figures.training_table(run))
-    section.missing = ["Figures. For the page with all of them, run: surefoot report RUN"]
+    section.figures = list(stored_figures.training_curves(Source(run)))
+    section.missing = ["For the other figures, run: surefoot report RUN"]
     if is_replaceable(page := run.path / "report.html"):
         write_page([section], page)
     metrics.write_csv(run)
