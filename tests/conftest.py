@@ -13,6 +13,7 @@ TINY = {
     "critic_updates": 200,
     "eval_episodes": 3,
     "gradient_steps": 1,
+    "switch_margin": 0.1,  # so that the members vote, and there is a race
 }
 
 
@@ -26,13 +27,13 @@ def _ctrl_c_as_on_a_terminal():
 
 @pytest.fixture(scope="session")
 def pole_run(tmp_path_factory):
-    """DQN on CartPole's compiled port, with a failure rule."""
+    """DQN on CartPole's JAX environment, with a failure rule."""
     return surefoot.train("CartPole-v1", out=tmp_path_factory.mktemp("pole"), **TINY)
 
 
 @pytest.fixture(scope="session")
 def pendulum_run(tmp_path_factory):
-    """SAC on Pendulum's compiled port, with no failure rule."""
+    """SAC on Pendulum's JAX environment, with no failure rule."""
     out = tmp_path_factory.mktemp("pendulum")
     return surefoot.train("Pendulum-v1", out=out, **TINY)
 

@@ -4,9 +4,8 @@ import gymnasium as gym
 import numpy as np
 
 from surefoot.core.networks import MLP, Actor, identity_normaliser
-from surefoot.core.records import Origin, Transitions
-from surefoot.core.task_record import TaskRecord
-from surefoot.envs.describe import describe
+from surefoot.core.records import Origin, TaskRecord, Transitions
+from surefoot.envs.spaces import describe
 from surefoot.runs.manifest import Manifest
 from surefoot.runs.run import Run
 from surefoot.runs.writer import RunWriter

@@ -93,7 +93,7 @@ def test_a_mistake_gets_one_message_and_no_result(arguments, message, capsys):
 
 def test_a_missing_extra_gives_the_command_that_installs_it():
     code = (
-        "import sys; sys.modules['mujoco'] = None; from surefoot.envs.naming import *\n"
+        "import sys; sys.modules['mujoco'] = None; from surefoot.envs.task import *\n"
         "try: make_registered('Hopper-v5')\n"
         "except SurefootError as error: print(error)"
     )

@@ -8,12 +8,12 @@ import surefoot
 from surefoot.core.arrays import sigmoid
 from surefoot.core.ensemble_settings import EnsembleSettings
 from surefoot.core.networks import MLP, Actor, Pool, identity_normaliser
-from surefoot.ensemble.critic import ALWAYS, Critic, CriticVote, favouring, without_idle_members
-from surefoot.ensemble.critic_fit import fit_critic_vote
+from surefoot.ensemble.critic_vote import TRUSTED_ERROR, fit_critic_vote
 from surefoot.ensemble.delivery import stored_policy
-from surefoot.ensemble.dynamics import fit_dynamics
-from surefoot.ensemble.rehearsal import TRUSTED_ERROR
-from surefoot.envs.ports import CARTPOLE
+from surefoot.ensemble.voting import CriticVote
+from surefoot.envs.jax_envs import CARTPOLE
+from surefoot.models.dynamics import fit_dynamics
+from surefoot.models.ope import Critic
 
 ONE_OBS = np.zeros((1, 1), np.float32)
 
@@ -28,7 +28,7 @@ def winner(risks, values, tolerance=0.05, margin=0.0, allowed=None):
     heads = np.concatenate([np.log(np.divide(risks, np.subtract(1, risks))), values])
     net = MLP((np.zeros((1, len(heads)), "f"),), (heads[None].astype("f"),))
     critic = Critic(identity_normaliser(1), net, len(risks), 1)
-    vote = CriticVote(critic, favouring(len(risks) - 1, len(risks), margin), tolerance)
+    vote = CriticVote(critic, len(risks) - 1, margin, tolerance)
     mask = None if allowed is None else np.array(allowed)[:, None]
     return vote(ONE_OBS, np.zeros((len(risks), 1, 1), "f"), mask).member[0]
 
@@ -46,7 +46,7 @@ def test_the_favourite_gives_way_only_beyond_its_margin():
 
 
 def test_a_vetoed_favourite_never_acts():
-    assert winner([0.9, 0.1], [0, 9], margin=1e6, allowed=[True, False]) == 0
+    assert winner([0.9, 0.1], [0, 9], margin=None, allowed=[True, False]) == 0
 
 
 def test_the_order_of_members_cannot_matter():
@@ -77,10 +77,10 @@ def test_the_critic_learns_each_members_own_risk_and_value(ledge_run):
 
 
 @pytest.mark.parametrize(("rehearsal", "favourite"), [(True, 0), (False, 1)])
-def test_rehearsal_favours_the_member_that_lasts(ledge_run, rehearsal, favourite):
+def test_model_based_evaluation_favours_the_member_that_lasts(ledge_run, rehearsal, favourite):
     pool, settings = Pool.of([stubborn(0), stubborn(1)]), EnsembleSettings(rehearsal=rehearsal)
     vote = fit_critic_vote(ledge_run, pool, settings, np.random.default_rng(0))
-    assert (vote.bonus.argmax(), vote.rehearsed) == (favourite, rehearsal)
+    assert (vote.favourite, vote.model_based) == (favourite, rehearsal)
     near_the_edge = np.array([[0.8]], np.float32)
     assert vote(near_the_edge, pool.propose(near_the_edge), None).member[0] == 0
 
@@ -104,9 +104,9 @@ def test_the_main_job_balances_in_the_real_environment(tmp_path):
 
 
 def test_leaving_out_idle_members_changes_no_decision(pole_run):
-    ensemble, obs = stored_policy(pole_run, "ensemble"), pole_run.log().obs
-    ensemble = replace(ensemble, vote=replace(ensemble.vote, bonus=favouring(2, 5, ALWAYS)))
-    alone = without_idle_members(ensemble)
+    ensemble, obs = stored_policy(pole_run, "ensemble", everyone=True), pole_run.log().obs
+    ensemble = replace(ensemble, vote=replace(ensemble.vote, favourite=2, margin=None))
+    alone = ensemble.without_idle_members()
     assert alone.checkpoints == (2,)
     np.testing.assert_array_equal(alone(obs).action, ensemble(obs).action)
 
@@ -116,6 +116,6 @@ def test_a_wall_stops_the_model_and_any_other_limit_ends_its_map(pole_run):
     walled = {name: getattr(log, name).clip(-0.02, None) for name in ("obs", "next_obs")}
     log = log._replace(**{name: np.float32(rows) for name, rows in walled.items()})
     model, _ = fit_dynamics(log, pole_run.manifest.spaces, np.random.default_rng(0))
-    step = model(np.float32([[0, -0.5, 0, 0], [30, 0, 0, 0]]), np.zeros((2, 1), np.float32))
+    step = model(np.float32([[0, -0.5, 0, 0], [0, 30, 0, 0]]), np.zeros((2, 1), np.float32))
     assert step.failed.tolist() == [False, True]
     assert step.next_obs[0, 1] == np.float32(-0.02)

@@ -10,7 +10,7 @@ from written_runs import constant, rows, write_run
 
 from surefoot.ensemble import diversity
 from surefoot.ensemble.diversity import beam_search, diversity_matrix, rank_subsets
-from surefoot.ensemble.selection import random_subsets
+from surefoot.ensemble.endure.subsets import random_subsets
 from surefoot.runs import writer
 
 
@@ -30,15 +30,15 @@ def test_each_checkpoint_is_summarised_by_its_own_window(tmp_path, monkeypatch):
     obs = np.random.default_rng(0).normal(size=(200, 4)).cumsum(0).astype(np.float32)
     run = write_run(tmp_path, rows(obs), {30: constant(0), 100: constant(1), 170: constant(0)})
     parts = obs[:30], obs[30:100], obs[100:170]
-    moments = [np.append(part.mean(0), part.std(0)) for part in parts]
-    expected = squareform(pdist(moments, "sqeuclidean")) / 4
+    stats = [np.append(part.mean(0), part.std(0)) for part in parts]
+    expected = squareform(pdist(stats, "sqeuclidean")) / 4
     np.testing.assert_allclose(diversity_matrix(run.path), expected, rtol=1e-4)
 
 
 def test_a_long_window_is_sampled_evenly(tmp_path, monkeypatch):
     monkeypatch.setattr(diversity, "MOST_STATES", 10)
     run = write_run(tmp_path, rows(np.arange(100)[:, None] * np.ones(4)), {100: constant(0)})
-    assert diversity.state_moments(run)[0][0, 0] == np.mean(range(0, 100, 10))
+    assert diversity.state_statistics(run)[0][0, 0] == np.mean(range(0, 100, 10))
 
 
 def test_a_subsets_diversity_is_the_mean_over_its_pairs():

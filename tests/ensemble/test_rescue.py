@@ -5,8 +5,8 @@ import pytest
 from written_runs import balancer, constant, rows, write_run
 
 import surefoot
-from surefoot.evaluation.race import judge
-from surefoot.evaluation.rollouts import Episodes
+from surefoot.core.records import Episodes
+from surefoot.ensemble.race import judge
 
 OBS = np.random.default_rng(0).normal(0, 0.02, (400, 4)).astype(np.float32)
 FAVOURS_THE_LAST = {"switch_margin": 1e6, "critic_updates": 10, "calibration_steps": 0}

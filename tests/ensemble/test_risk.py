@@ -6,8 +6,8 @@ from written_runs import constant, rows, write_run
 
 from surefoot.core.ensemble_settings import EnsembleSettings
 from surefoot.core.records import Origin
-from surefoot.ensemble.labels import Labelled, labelled_window, risk_labels
-from surefoot.ensemble.risk_fit import fit_risk_vote, fit_table
+from surefoot.data.episodes import risk_labels
+from surefoot.ensemble.endure.risk import Labelled, fit_risk_vote, fit_table, labelled_window
 
 
 def story(text):

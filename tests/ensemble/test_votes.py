@@ -11,23 +11,20 @@ from written_runs import balancer, linear
 from surefoot.core.ensemble_settings import EnsembleSettings
 from surefoot.core.errors import SurefootError
 from surefoot.core.networks import MLP, Pool
-from surefoot.deploy.graph import _constant
-from surefoot.ensemble.labels import Labelled
-from surefoot.ensemble.own import OwnVote, own_functions
-from surefoot.ensemble.panel import seat, weight_average
-from surefoot.ensemble.risk_fit import fit_table
-from surefoot.ensemble.risk_models import RiskVote
-from surefoot.ensemble.voting import Average, Ensemble, Majority
+from surefoot.ensemble.candidates import fit_candidates, weight_average
+from surefoot.ensemble.endure.risk import Labelled, RiskVote, fit_table
+from surefoot.ensemble.voting import Average, Ensemble, Majority, OwnVote
+from surefoot.policies.graph import _constant
 
 OBS = np.random.default_rng(0).normal(0, 0.3, (64, 4)).astype(np.float32)
 SUBSETS = [(0, 1, 4), (1, 2, 4), (0, 2)]
 BUILT_IN = ["critic", "majority", "state-risk", "action-risk", "weights"]
 
 
-def panel_of(run, name):
+def candidates_of(run, name):
     settings = EnsembleSettings(critic_updates=200, risk_updates=200)
-    with own_functions({"vote": lambda obs, proposals: proposals[-1]}):
-        return seat(run, dict(enumerate(run.actors())), SUBSETS, name, settings, seed=0)
+    actors = dict(enumerate(run.actors()))
+    return fit_candidates(run, actors, SUBSETS, name, settings, 0, lambda _, each: each[-1])
 
 
 def through_onnx(policy, obs):
@@ -57,22 +54,22 @@ def test_the_weight_average_of_linear_policies_is_the_mean_policy():
 
 @pytest.mark.parametrize("name", [*BUILT_IN, "custom"])
 def test_the_delivered_subset_acts_as_the_one_that_was_validated(pole_run, name):
-    panel = panel_of(pole_run, name)
-    assert 3 not in panel.everyone.checkpoints
+    candidates = candidates_of(pole_run, name)
+    assert 3 not in candidates.everyone.checkpoints
     for index in range(len(SUBSETS)):
-        candidate = panel.candidate(index)
-        in_batch = panel.everyone(OBS, panel.allowed[:, [index] * len(OBS)])
+        candidate = candidates.candidate(index)
+        in_batch = candidates.everyone(OBS, candidates.allowed[:, [index] * len(OBS)])
         alone = candidate(OBS)
         np.testing.assert_array_equal(alone.action, in_batch.action)
         np.testing.assert_array_equal(
             np.take(candidate.checkpoints, alone.member),
-            np.take(panel.everyone.checkpoints, in_batch.member),
+            np.take(candidates.everyone.checkpoints, in_batch.member),
         )
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_fitted_votes_trace_to_onnx(pole_run, name):
-    policy = panel_of(pole_run, name).candidate(1)
+    policy = candidates_of(pole_run, name).candidate(1)
     np.testing.assert_array_equal(through_onnx(policy, OBS)[0], policy(OBS).action)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import surefoot
-from surefoot.envs.centring import centre_sensors
+from surefoot.envs.spaces import centre_sensors
 from surefoot.envs.task import Task, open_simulator
 
 QUICK = {"ensemble": "none", "checkpoints": 2, "eval_episodes": 0, "episode_cap": 10}

@@ -10,7 +10,7 @@ import pytest
 
 import surefoot
 from surefoot.cli.main import main
-from surefoot.envs.quick_check import quick_check
+from surefoot.envs.checker import quick_check
 from surefoot.envs.task import open_simulator
 
 

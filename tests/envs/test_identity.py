@@ -15,7 +15,7 @@ from drift import Drift
 
 import surefoot
 from surefoot import SurefootError, Task
-from surefoot.envs.reopening import reopen_simulator
+from surefoot.envs.identity.reopening import reopen_simulator
 from surefoot.envs.task import open_simulator
 from surefoot.runs.manifest import Manifest
 from surefoot.runs.writer import RunWriter

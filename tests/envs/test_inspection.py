@@ -8,7 +8,7 @@ from drift import SPACE, Drift
 import surefoot
 from surefoot import SurefootError, Task
 from surefoot.core.records import Origin
-from surefoot.envs.alterations import alterations
+from surefoot.envs.identity.parameters import alterations
 from surefoot.envs.task import open_simulator
 
 QUICK = {"steps": 300, "ensemble": "none", "eval_episodes": 0, "checkpoints": 2}

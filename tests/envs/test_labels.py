@@ -9,10 +9,10 @@ from drift import SPACE, Drift
 import surefoot
 from surefoot import SurefootError, Task
 from surefoot.core.records import Choice
+from surefoot.core.statistics import compare, summarise
+from surefoot.envs.rollouts import draw_starts, rollout
 from surefoot.envs.simulator import starting_at
 from surefoot.envs.task import open_simulator
-from surefoot.evaluation.rollouts import draw_starts, rollout
-from surefoot.evaluation.statistics import compare, summarise
 
 
 class Finish(gym.Wrapper):

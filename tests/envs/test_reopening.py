@@ -9,7 +9,7 @@ from drift import SPACE, Drift
 
 import surefoot
 from surefoot import SurefootError
-from surefoot.envs.reopening import reopen_simulator
+from surefoot.envs.identity.reopening import reopen_simulator
 from surefoot.envs.task import Task, open_simulator
 from surefoot.runs.manifest import Manifest
 

@@ -7,8 +7,8 @@ from gymnasium import spaces
 from gymnasium.spaces import Box, Dict, Discrete, Tuple
 
 from surefoot import SurefootError
-from surefoot.deploy.guardrails import split_batch
-from surefoot.envs.describe import describe
+from surefoot.envs.spaces import describe
+from surefoot.safety.guardrails import split_batch
 
 LINE = Box(-1, 1, (2,))
 

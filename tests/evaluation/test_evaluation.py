@@ -11,11 +11,11 @@ from surefoot import SurefootError
 from surefoot.cli.main import main
 from surefoot.core.arrays import stream
 from surefoot.core.records import Choice
+from surefoot.core.statistics import mean_interval, rate_interval
+from surefoot.ensemble.race import race
+from surefoot.envs.perturbations import KINDS, Sensors, parse_noise
+from surefoot.envs.rollouts import draw_starts
 from surefoot.envs.task import Task, open_simulator
-from surefoot.evaluation.noise import KINDS, Sensors, parse_noise
-from surefoot.evaluation.race import race
-from surefoot.evaluation.rollouts import draw_starts
-from surefoot.evaluation.statistics import mean_interval, rate_interval
 
 
 def always(action):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from surefoot.experiments import statistics
+from surefoot.core import statistics
 from surefoot.experiments.planning import half_gain_level
 from surefoot.experiments.summary import Sample, noise_rows, summarise
 from surefoot.experiments.tables import tables
@@ -27,13 +27,13 @@ def test_bootstrap_interval_matches_scipy():
     theirs = scipy.stats.bootstrap(
         (values,), lambda x, axis: scipy.stats.trim_mean(x, 0.25, axis), method="percentile", rng=1
     )
-    _, *ours = statistics.estimate(statistics.interquartile_mean, values)
+    _, *ours = statistics.bootstrap(statistics.interquartile_mean, values)
     assert ours == pytest.approx(list(theirs.confidence_interval), abs=0.03)
 
 
 def test_the_default_five_seeds_need_their_whole_range():
     """Even that misses the centre of a symmetric distribution in 2 of 2⁵ samples."""
-    assert statistics.estimate(statistics.interquartile_mean, [1, 2, 3, 4, 9]) == (3, 1, 9)
+    assert statistics.bootstrap(statistics.interquartile_mean, [1, 2, 3, 4, 9]) == (3, 1, 9)
 
 
 def test_rank_correlation_matches_scipy():

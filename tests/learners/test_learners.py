@@ -8,9 +8,9 @@ from stable_baselines3.common.distributions import SquashedDiagGaussianDistribut
 import surefoot
 from surefoot.core.arrays import stream
 from surefoot.core.networks import init_mlp
+from surefoot.data.scaling import RunningStats
 from surefoot.envs.task import Task, open_simulator
 from surefoot.learners.sac import squashed_sample
-from surefoot.training.moments import Moments
 from surefoot.training.presets import resolve_settings
 
 ALGOS = ["dqn", "ddpg", "td3", "sac"]
@@ -36,11 +36,11 @@ def test_sacs_density_is_sb3s():
 
 def test_running_moments_equal_those_of_all_the_data():
     rows = np.random.default_rng(0).normal([1e4, -3, 0], [1e-2, 50, 1], (500, 3))
-    moments = Moments.empty(2)
+    stats = RunningStats.empty(2)
     for piece in np.split(rows, [1, 40, 300]):
-        moments = moments.including(piece[:, :2], piece[:, 2])
-    np.testing.assert_allclose(moments.mean, rows.mean(0))
-    np.testing.assert_allclose(moments.squares / 500, rows.var(0), rtol=1e-6)
+        stats = stats.including(piece[:, :2], piece[:, 2])
+    np.testing.assert_allclose(stats.mean, rows.mean(0))
+    np.testing.assert_allclose(stats.squares / 500, rows.var(0), rtol=1e-6)
 
 
 def test_the_users_settings_come_before_presets_and_presets_can_be_switched_off():

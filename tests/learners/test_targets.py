@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from surefoot.core.networks import identity_normaliser
-from surefoot.learners.distribution import project
-from surefoot.learners.replay import RISK_GAMMA, Replay, Scales, pack
+from surefoot.data.replay import RISK_GAMMA, Replay, Scales, pack
+from surefoot.learners.critics import project
 
 
 @pytest.mark.parametrize("atoms", [2, 11, 51])

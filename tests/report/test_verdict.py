@@ -7,7 +7,7 @@ from written_runs import balancer, constant, rows, write_run
 import surefoot
 from surefoot.cli.output import show_summary
 from surefoot.cli.terminal import console
-from surefoot.ensemble.critic import ALWAYS
+from surefoot.core.results import ALONE
 from surefoot.report.privacy import shareable
 from surefoot.report.verdict import headline, verdict
 from surefoot.report.writing import leave_report
@@ -41,7 +41,7 @@ def test_later_evaluations_compare_it_with_the_last_checkpoint(run):
     for policy in (0, "last"):
         surefoot.evaluate(run, policy=policy, episodes=5)
     surefoot.evaluate(run, policy=0, episodes=5, noise="gaussian:0,100")
-    run = deliver(surefoot.Run(run), favourite=0, margin=ALWAYS)
+    run = deliver(surefoot.Run(run), favourite=0, margin=ALONE)
     assert headline(run) == "Delivered: checkpoint 0 alone"
     compared, failed, _ = verdict(run)
     assert compared.startswith("On 5 fresh episodes its mean return was 100")
@@ -53,7 +53,7 @@ def test_later_evaluations_compare_it_with_the_last_checkpoint(run):
     ("facts", "name"),
     [
         ({"favourite": 1, "margin": 0.5}, "an ensemble of 3 checkpoints"),
-        ({"favourite": 2, "margin": ALWAYS}, "the last checkpoint"),
+        ({"favourite": 2, "margin": ALONE}, "the last checkpoint"),
         ({"members": [1]}, "checkpoint 1 alone"),
     ],
 )
@@ -64,7 +64,7 @@ def test_the_headline_names_what_acts(run, facts, name):
 @pytest.mark.parametrize(("pairs", "says"), [(8, "the race compared nothing."), (0, "Because.")])
 def test_a_race_against_itself_is_no_evidence(run, pairs, says):
     race = {"pairs": pairs, "horizon": 10, "difference": 0.0, "interval": pairs and [0, 0]}
-    assert list(verdict(deliver(run, favourite=2, margin=ALWAYS, race=race)))[-1].endswith(says)
+    assert list(verdict(deliver(run, favourite=2, margin=ALONE, race=race)))[-1].endswith(says)
 
 
 def test_a_page_holds_no_absolute_path(run, tmp_path):

@@ -187,7 +187,7 @@ def test_links_lead_no_write_out_of_the_run(pole_copy, tmp_path):
         (pole_copy.path / name).unlink(missing_ok=True)
         (pole_copy.path / name).symlink_to(outside)
     with RunWriter(pole_copy) as writer:
-        writer.odometer.add(1)
+        writer.step_counter.add(1)
         writer.commit()
     assert outside.read_text() == "precious"
     (pole_copy.path / "log").rename(tmp_path / "log")

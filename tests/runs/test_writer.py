@@ -60,11 +60,11 @@ def test_a_reader_keeps_its_files_for_one_more_commit(writer, pole_run):
 
 
 def test_lost_steps_are_entered_once_by_whoever_writes_next(writer):
-    writer.odometer.add(5)
+    writer.step_counter.add(5)
     writer.count("training", 5)
     writer.count("check", 2)
     writer.commit()
-    writer.odometer.add(7)
+    writer.step_counter.add(7)
     writer.close()
     for _ in range(2):
         with RunWriter(writer.path) as later:

@@ -129,7 +129,7 @@ def test_only_the_unchanged_environment_counts_as_registered(tmp_path, make, reg
 def test_three_lines_give_a_run_that_other_commands_take(tmp_path):
     env = ChooseStarts(gym.make("CartPole-v1", max_episode_steps=700))
     small("DQN", env).learn(600, callback=Recorder(tmp_path, checkpoints=5))
-    run = surefoot.build_ensemble(tmp_path, critic_updates=200)
+    run = surefoot.build_ensemble(tmp_path, critic_updates=200, switch_margin=0.1)
     assert run.ledger["training"] == 600
     assert run.ledger["validation"] > 0
     assert surefoot.evaluate(run, episodes=2, policy="ensemble")["episode_cap"] == 700

@@ -6,10 +6,10 @@ from probes import Ledge
 import surefoot
 from surefoot import SurefootError
 from surefoot.core.records import Origin
-from surefoot.envs.ports import cartpole_fallen
+from surefoot.envs.jax_envs import cartpole_fallen
 from surefoot.starts import Scored
-from surefoot.starts.candidates import sobol_points
 from surefoot.starts.gaussian_process import GaussianProcessSelector, pick, posterior, shifted_grid
+from surefoot.starts.selectors import sobol_points
 
 QUICK = {"ensemble": "none", "eval_episodes": 0, "checkpoints": 2, "gradient_steps": 1}
 NEVER_LEARNS = QUICK | {"exploration_final_eps": 1.0, "net_arch": [8], "train_freq": 16}

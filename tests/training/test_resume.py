@@ -13,7 +13,7 @@ from drift import Drift, assert_same_training, raising
 
 import surefoot
 from surefoot import Run, SurefootError
-from surefoot.evaluation.fleets import PortFleet
+from surefoot.envs.vector import JaxVectorEnv
 from surefoot.runs import writer as writers
 from surefoot.training import loop
 from surefoot.training.train import train_seeds
@@ -153,9 +153,13 @@ def test_a_damaged_journal_costs_steps_and_changes_no_result(tmp_path):
     assert 11 < run.ledger["repeated"] < 75
 
 
-def test_a_ports_steps_lost_in_the_race_are_counted(tmp_path, tiny, pole_run, monkeypatch):
+def test_a_jax_environments_steps_lost_in_the_race_are_counted(
+    tmp_path, tiny, pole_run, monkeypatch
+):
     with monkeypatch.context() as patch:
-        patch.setattr(PortFleet, "close", raising(KeyboardInterrupt()))
+        patch.setattr(
+            JaxVectorEnv, "observe", on_call(3, raising(KeyboardInterrupt()), JaxVectorEnv.observe)
+        )
         with pytest.raises(KeyboardInterrupt):
             surefoot.train("CartPole-v1", out=tmp_path, **tiny)
     ledger = surefoot.train("CartPole-v1", out=tmp_path, resume=True).ledger

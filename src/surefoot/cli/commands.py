@@ -9,10 +9,9 @@ import surefoot
 from surefoot.cli import output
 from surefoot.cli.flags import Common, Switch, TaskFlags, Unset, flags
 from surefoot.cli.output import Result
-from surefoot.core.check_settings import CheckSettings
 from surefoot.core.ensemble_settings import RebuildSettings
 from surefoot.core.report_settings import ReportSettings
-from surefoot.core.settings import EvaluateSettings, Settings
+from surefoot.core.settings import CheckSettings, EvaluateSettings, Settings
 from surefoot.sb3.settings import ImportSettings
 
 _MEASURES = ("episodes", "threshold", "steps_to_threshold", "curve", "noise")

@@ -3,11 +3,21 @@
 Training traces it with JAX. Acting runs it on NumPy, which needs no compilation or dispatch.
 """
 
-from typing import Any
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-Array = Any
+# Editors and mypy know NumPy's methods, and `Any` admits JAX's and ndonnx's arrays beside it.
+Array: TypeAlias = NDArray[Any] | Any
+
+# The usual shapes. Any other is written as `Annotated[Array, "axis axis"]` or in a comment.
+Obs = Annotated[Array, "batch obs_size"]
+Actions = Annotated[Array, "batch action_width"]  # in policy units
+States = Annotated[Array, "batch state_size"]
+PerRow = Annotated[Array, "batch"]
+PerMember = Annotated[Array, "members batch"]
+Proposals = Annotated[Array, "members batch action_width"]
 
 
 def namespace(array: Array) -> Any:
@@ -34,3 +44,9 @@ def stream(seed: int, purpose: str, *position: int) -> np.random.Generator:
     """
     key = (int.from_bytes(purpose.encode()), *position)
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
+
+
+def softplus(x: Array) -> Array:
+    """log(1 + exp(x)), in a form that cannot overflow."""
+    xp = namespace(x)
+    return xp.maximum(x, 0.0) + xp.log(1 + xp.exp(-abs(x)))

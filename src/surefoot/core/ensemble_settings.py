@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from surefoot.core.guard_settings import GuardSettings
 from surefoot.core.options import Count, Natural, NonNegative, Seed, Share, option
 
 Selection = Literal["auto", "all", "diversity", "best", "random", "custom"]
@@ -15,7 +14,24 @@ VoteName = Literal[
 
 
 @dataclass(frozen=True, kw_only=True)
-class EnsembleSettings(GuardSettings):
+class SimulatorSettings:
+    """Which simulator takes the steps."""
+
+    compiled: bool = option(True, "Let a JAX environment stand in for a task that has one.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RiskSettings:
+    """How the probability of failure is defined and calibrated."""
+
+    horizon: Annotated[int, Meta(ge=1, le=10_000)] = option(20, "H: risk is failure this soon.")
+    calibration_steps: Annotated[int, Meta(ge=0, le=10**7)] | None = option(
+        None, "Steps reserved for calibrating the risk; 0 states none. Unset: 5% of the budget."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnsembleSettings(RiskSettings):
     """How checkpoints become one policy."""
 
     ensemble: Literal["critic", "paper", "none"] = option("critic", "How checkpoints vote.")
@@ -48,20 +64,19 @@ class EnsembleSettings(GuardSettings):
     critic_updates: Annotated[int, Meta(ge=1, le=1_000_000)] = option(
         3000, "Gradient steps that fit the vote's critic."
     )
-    rehearsal: bool = option(True, "Choose the favourite and its margin in a model of the log.")
+    rehearsal: bool = option(True, "Choose the favourite by episodes in a model of the log.")
     switch_margin: NonNegative | None = option(
         None,
-        "Favour the last checkpoint by this much; 0 is the plain critic vote. Unset: rehearsal "
-        "decides or, failing that, the critic's own error.",
+        "Favour the last checkpoint by this much; 0 is the plain critic vote. Unset: a "
+        "model of the log picks the member that acts or, failing that, the critic's error decides.",
     )
     risk_gamma: Annotated[float, Meta(ge=0, lt=1)] = option(0.98, "The discount on failures.")
     risk_tolerance: Share = option(0.01, "Members this close to the lowest risk compete on value.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class RebuildSettings(EnsembleSettings):
+class RebuildSettings(SimulatorSettings, EnsembleSettings):
     """How stored runs get a new ensemble."""
 
     as_of: Count | None = option(None, "Use only what existed at this step of training.")
     seed: Seed = option(0, "Decides the fits and the starts. Unset: the run's own.")
-    compiled: bool = option(True, "Let a compiled port stand in for an environment that has one.")

@@ -1,16 +1,20 @@
 """Networks as pytrees. Each works alone, or stacked along a leading member axis."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import groupby, pairwise
 from typing import Literal
 
 import jax
 import numpy as np
 
-from surefoot.core.arrays import Array, clip, namespace, sigmoid
-from surefoot.core.model import Model, static
-from surefoot.core.readout import Readout, softplus
+from surefoot.core.arrays import Actions, Array, Obs, Proposals, clip, namespace, sigmoid, softplus
+from surefoot.core.pytrees import Model, stacked, static
 
+LARGEST_RETURN = 5.0  # rewards are scaled so that no discounted return seen is larger
+SUPPORT = 6.0  # atoms span this on both sides of 0, which leaves room to do better
+_MARGIN = 0.025  # of the values' size, for each unit of the risk's logit
+_SAFE_LOGIT = -5.0  # a risk of 0.7%; below it, the margin fades
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": lambda x: jax.nn.relu(x) if (xp := namespace(x)) is jax.numpy else xp.maximum(x, 0.0),
     "tanh": lambda x: namespace(x).tanh(x),
@@ -23,6 +27,68 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "sigmoid": sigmoid,
     "softplus": softplus,
 }
+
+
+def safety_margin(risk_logit: Array, size: Array) -> Array:
+    """What a risk costs at a caution of 1, where values are about `size`.
+
+    It is linear in the logit, so halving a small risk is worth as much as halving a large one.
+    """
+    return _MARGIN * size * softplus(risk_logit - _SAFE_LOGIT)
+
+
+class Readout(Model):
+    """For each action that a critic judges: logits over `atoms` returns, then any risk logit.
+
+    A single atom is the value itself.
+    """
+
+    actions: int = static()  # 1 where the action is an input
+    atoms: int = static()
+    risk: bool = static()
+    caution: float = static(default=0.0)
+    common_gain: float = static(default=1.0)  # amplifies what all actions share
+    stored_as = "readout actions atoms risk caution common_gain"
+
+    @property
+    def width(self) -> int:
+        """How many outputs the critic has."""
+        return self.actions * (self.atoms + self.risk)
+
+    @cached_property
+    def support(self) -> Array:
+        """The return that each atom stands for."""
+        return np.linspace(-SUPPORT, SUPPORT, self.atoms, dtype=np.float32)
+
+    def by_action(self, outputs: Array) -> Array:
+        """The outputs with an axis for the actions, and with the gain applied."""
+        shape = *outputs.shape[:-2], -1, self.actions, self.atoms + self.risk
+        out = namespace(outputs).reshape(outputs, shape)
+        if self.common_gain == 1:
+            return out
+        return out + (self.common_gain - 1) / self.actions * out.sum(axis=-2, keepdims=True)
+
+    def split(self, outputs: Array) -> tuple[Array, Array]:
+        """The returns' logits, (..., actions, atoms), and risk logits, (..., actions) or None."""
+        out = self.by_action(outputs)
+        return out[..., : self.atoms], out[..., -1] if self.risk else None
+
+    def value(self, logits: Array) -> Array:
+        """The mean return."""
+        if self.atoms == 1:
+            return logits[..., 0]
+        xp = namespace(logits)
+        weight = xp.exp(logits - logits.max(axis=-1, keepdims=True))
+        return (weight * xp.asarray(self.support)).sum(axis=-1) / weight.sum(axis=-1)
+
+    def __call__(self, outputs: Array) -> Array:
+        """Each action's value, less its safety margin."""
+        logits, risk = self.split(outputs)
+        value = self.value(logits)
+        if not self.caution:
+            return value
+        size = abs(value).sum(axis=-1, keepdims=True) / self.actions
+        return value - self.caution * safety_margin(risk, size)
 
 
 def _normal_cdf(x: Array) -> Array:
@@ -42,6 +108,7 @@ class MLP(Model):
     activation: str = static(default="relu")
     layer_norm: bool = static(default=False)
     readout: Readout | None = None  # a critic's, which turns its outputs into values
+    stored_as = "mlp weights biases activation layer_norm readout"
 
     def __call__(self, x: Array) -> Array:
         return self.read(self.outputs(x))
@@ -83,8 +150,9 @@ class Normaliser(Model):
     mean: Array
     scale: Array
     limit: float = static(default=10.0)
+    stored_as = "normaliser mean scale limit"
 
-    def __call__(self, obs: Array) -> Array:
+    def __call__(self, obs: Obs) -> Array:
         return clip((obs - self.mean) / self.scale, -self.limit, self.limit)
 
 
@@ -95,7 +163,7 @@ def identity_normaliser(obs_size: int) -> Normaliser:
 
 
 def standardiser(mean: Array, spread: Array, one_hot: Array) -> Normaliser:
-    """A normaliser from measured moments. One-hot and constant coordinates keep their scale."""
+    """A normaliser from measured statistics. One-hot and constant coordinates keep their scale."""
     constant = spread <= 1e-7 * np.abs(mean) + 1e-30  # one rounding step
     return Normaliser(
         np.where(one_hot, 0, mean).astype(np.float32)[None],
@@ -103,7 +171,7 @@ def standardiser(mean: Array, spread: Array, one_hot: Array) -> Normaliser:
     )
 
 
-def standardiser_of(obs: Array, one_hot: Array) -> Normaliser:
+def standardiser_of(obs: Obs, one_hot: Array) -> Normaliser:
     """The normaliser that standardises a sample of observations."""
     return standardiser(obs.mean(0, np.float64), obs.std(0, np.float64), one_hot)
 
@@ -116,8 +184,9 @@ class Actor(Model):
     head: Literal["argmax", "tanh", "clip"] = static()
     mean_limit: float | None = static(default=None)  # clips before the tanh
     bounds: Array = None  # (..., 2, action_width): where `clip` clips, if not at -1 and 1
+    stored_as = "actor normaliser net head mean_limit bounds"
 
-    def __call__(self, obs: Array) -> Array:
+    def __call__(self, obs: Obs) -> Array:
         out = self.net(self.normaliser(obs))
         if self.head == "argmax":
             return greedy(out)
@@ -140,6 +209,7 @@ class Pool(Model):
     """Checkpoints in order. Neighbours of one architecture are stacked and run as one product."""
 
     stacks: tuple[Actor, ...]
+    stored_as = "pool stacks"
 
     @staticmethod
     def of(actors: Sequence[Actor]) -> "Pool":
@@ -149,7 +219,7 @@ class Pool(Model):
             return jax.tree.structure(actor), [leaf.shape for leaf in jax.tree.leaves(actor)]
 
         groups = groupby(actors, architecture)
-        return Pool(tuple(jax.tree.map(lambda *x: np.stack(x), *group) for _, group in groups))
+        return Pool(tuple(stacked(group) for _, group in groups))
 
     def __len__(self) -> int:
         return sum(stack.normaliser.mean.shape[0] for stack in self.stacks)
@@ -162,8 +232,8 @@ class Pool(Model):
             for index in range(len(stack.normaliser.mean))
         ]
 
-    def propose(self, obs: Array) -> Array:
-        """Every member's action: (members, batch, action_width)."""
+    def propose(self, obs: Obs) -> Proposals:
+        """Every member's action."""
         proposals = [stack(obs) for stack in self.stacks]
         return proposals[0] if len(proposals) == 1 else namespace(obs).concat(proposals, axis=0)
 
@@ -182,7 +252,7 @@ class Agent(Model):
     kind: Literal["q", "deterministic", "gaussian", "value"] = static()
 
 
-def lowest_q(critics: Sequence[MLP], x: Array, action: Array) -> Array:
+def lowest_q(critics: Sequence[MLP], x: Array, action: Actions) -> Array:
     """The most pessimistic critic's value of each row."""
     xp = namespace(action)
     joined = xp.concat([x, action], axis=-1)
@@ -196,3 +266,12 @@ def split_gaussian(out: Array) -> tuple[Array, Array]:
     """A Gaussian policy's mean and log deviation, the latter within SB3's limits."""
     width = out.shape[-1] // 2
     return out[..., :width], clip(out[..., width:], -20.0, 2.0)
+
+
+def action_features(actions: Actions, categories: int) -> Array:
+    """One-hot for discrete actions; 1, a and a² for continuous ones."""
+    xp = namespace(actions)
+    if categories:
+        return xp.astype(actions == xp.arange(categories, dtype=xp.float32), xp.float32)
+    one = 0 * xp.sum(actions, axis=-1, keepdims=True) + 1  # `ones_like` hides its shape from ONNX
+    return xp.concat([one, actions, actions * actions], axis=-1)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from surefoot.core.arrays import Array
+from surefoot.core.arrays import Actions, Array, Obs, PerMember, PerRow
 from surefoot.core.networks import MLP, Actor, Agent, Normaliser
 from surefoot.core.records import Choice
 from surefoot.core.settings import LearnerSettings
@@ -17,7 +17,7 @@ FailureRule = Callable[[Any, Any, float, Any, bool, dict[str, Any]], bool]
 class Policy(Protocol):
     """Anything that rollouts can run: flat observations in, actions in policy units out."""
 
-    def __call__(self, obs: Array, allowed: Array = None) -> Choice:
+    def __call__(self, obs: Obs, allowed: PerMember = None) -> Choice:
         """Act on (batch, obs_size). `allowed`, (members, batch), limits who may act."""
         ...
 
@@ -25,13 +25,13 @@ class Policy(Protocol):
 class Batch(NamedTuple):
     """Normalised transitions for one update. The target is `reward + discount * next value`."""
 
-    x: Array
-    action: Array
-    reward: Array
-    next_x: Array
-    discount: Array
-    failed: Array  # the target of the risk is `failed + risk_discount * next risk`
-    risk_discount: Array
+    x: Obs
+    action: Actions
+    reward: PerRow
+    next_x: Obs
+    discount: PerRow
+    failed: PerRow  # the target of the risk is `failed + risk_discount * next risk`
+    risk_discount: PerRow
     sensor_noise: Array  # added to what the actor sees
     caution: Array  # one number: the setting, as far as it has come in
     typical_reward: Array  # one number, scaled like the rewards
@@ -54,7 +54,7 @@ class Learner(Protocol):
         """The untrained state. Its field `net` is the network that acts."""
         ...
 
-    def explore(self, net: MLP, x: Array, noise: Array) -> Array:
+    def explore(self, net: MLP, x: Obs, noise: Array) -> Array:
         """Training actions for normalised observations, given standard normal noise."""
         ...
 

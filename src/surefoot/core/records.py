@@ -1,14 +1,17 @@
 """The records that pass between packages."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from surefoot.core.arrays import Array
+from surefoot.core.arrays import Actions, Array, Obs, PerRow, States
 
 UNCUT = np.iinfo(np.int32).max
+FOLDED = 61  # an excerpt folds wider observations onto this many numbers
 
 
 class Origin(IntEnum):
@@ -21,11 +24,11 @@ class Origin(IntEnum):
 
 
 class Transitions(NamedTuple):
-    """Logged steps, one per row. Observations are flat, and actions are in policy units."""
+    """Steps, one per row. Observations are flat, and actions are in policy units."""
 
     obs: Array  # (rows, obs_size) float32
     action: Array  # (rows, action_width) float32: in [-1, 1], or the index of a discrete action
-    reward: Array  # (rows,) float32
+    reward: Array  # (rows,) float32 once it is logged
     next_obs: Array  # the true successor, never the next episode's first observation
     terminated: Array  # (rows,) bool
     truncated: Array  # a time limit or a cut, after which values bootstrap
@@ -44,6 +47,10 @@ class Starts(NamedTuple):
     cut: Array  # (rows,) int32: the episode is truncated after this many steps
     seed: Array  # (rows,) int64, for the environment's `reset`
 
+    def cut_at(self, steps: int) -> "Starts":
+        """The same starts, for episodes of at most `steps` steps."""
+        return self._replace(cut=np.full_like(self.cut, steps))
+
 
 class Choice(NamedTuple):
     """A vote's result for a batch of observations."""
@@ -53,6 +60,33 @@ class Choice(NamedTuple):
 
 
 Record = TypeVar("Record", bound=tuple)
+
+
+def transitions(
+    obs: Obs,
+    action: Actions,
+    reward: PerRow,
+    next_obs: Obs,
+    terminated: PerRow,
+    truncated: PerRow,
+    failed: PerRow,
+    origin: PerRow = Origin.FOLLOWS,
+    state: States = None,
+) -> Transitions:
+    """Steps as a record, with no scores yet. A step that terminates is not also truncated."""
+    rows, terminated = len(obs), np.asarray(terminated, bool)
+    return Transitions(
+        np.asarray(obs, np.float32),
+        np.asarray(action, np.float32),
+        np.asarray(reward),
+        np.asarray(next_obs, np.float32),
+        terminated,
+        np.asarray(truncated, bool) & ~terminated,
+        np.asarray(failed, bool),
+        np.full(rows, origin, np.int8),
+        np.full(rows, np.nan, np.float32),
+        np.empty((rows, 0)) if state is None else np.asarray(state, np.float64),
+    )
 
 
 def take(record: Record, rows: Array) -> Record:
@@ -76,6 +110,12 @@ def own_starts(count: int, state_size: int, rng: np.random.Generator) -> Starts:
     )
 
 
+def one_start(seed: int, state: Array) -> Starts:
+    """A whole episode from `state` or, for None, from the environment's own reset."""
+    columns = () if state is None else state, state is not None, np.nan, UNCUT, seed
+    return Starts(*(np.array([column]) for column in columns))
+
+
 def starts_at(states: Array, rng: np.random.Generator, scores: Array = np.nan) -> Starts:
     """Whole episodes from the given states."""
     count, state_size = states.shape
@@ -84,3 +124,54 @@ def starts_at(states: Array, rng: np.random.Generator, scores: Array = np.nan) -
         chosen=np.ones(count, bool),
         score=np.full(count, scores, np.float32),
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskRecord:
+    """Enough to make a registered environment again, or to ask the user for any other."""
+
+    name: str
+    registered: bool  # `name` is a Gymnasium id that makes this very environment
+    episode_cap: int
+    failure: Literal["none", "terminated", "built-in", "custom"]
+    state_space: Literal["none", "built-in", "custom"]
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """The first steps of an episode from a seeded reset, as rows of float64."""
+
+    seed: int
+    steps: int
+    actions: bytes
+    outcomes: bytes  # the observation, the reward and whether it terminated
+
+
+@dataclass(frozen=True, kw_only=True)
+class Identity:
+    """What tells a run's simulator from another, together with the run's `variant`."""
+
+    salt: str = ""  # empty until the variant is salted
+    scalars_only: bool = False  # the variant is of format 1
+    first: tuple[Excerpt, ...] = ()
+    last: tuple[Excerpt, ...] = ()  # for a simulator that changes with use
+
+
+def digest(text: str) -> str:
+    """What stands for a value that may be a secret."""
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
+
+
+def salted(variant: Iterable[str], salt: str) -> list[str]:
+    """A variant as it is stored. Its entries are `name=digest`, or the name of a wrapper."""
+    parts = (entry.partition("=") for entry in variant)
+    return [f"{name}={digest(salt + value)}" if sign else name for name, sign, value in parts]
+
+
+class Episodes(NamedTuple):
+    """How each episode went, in the order of its start."""
+
+    returns: Array
+    lengths: Array
+    failed: Array
+    course: Array  # a weighted sum of all that the policy saw, which copies of an episode share

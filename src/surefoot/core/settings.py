@@ -8,12 +8,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from surefoot.core.ensemble_settings import EnsembleSettings
+from surefoot.core.ensemble_settings import EnsembleSettings, SimulatorSettings
 from surefoot.core.options import Count, Natural, NonNegative, Positive, Seed, Share, Widths, option
 
 Algo = Literal["dqn", "ddpg", "td3", "sac"]
-
-
+MissRate = Annotated[float, Meta(gt=0, lt=1)]
 _JOB, _ALGO = "the task and the budget", "the learner"
 
 
@@ -106,7 +105,7 @@ class StartSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(EnsembleSettings, StartSettings, LearnerSettings):
+class Settings(SimulatorSettings, EnsembleSettings, StartSettings, LearnerSettings):
     """Everything that decides a training run."""
 
     steps: Count = option(10_000, "The whole budget of environment steps.")
@@ -115,13 +114,13 @@ class Settings(EnsembleSettings, StartSettings, LearnerSettings):
     checkpoints: Annotated[int, Meta(ge=1, le=1000)] = option(20, "How many checkpoints to keep.")
     checkpoint_spacing: Literal["even", "early"] = option("even", "`early` is denser at first.")
     eval_episodes: Natural = option(20, "Fresh episodes for the closing summary; 0 skips them.")
-    compiled: bool = option(True, "Let a compiled port stand in for an environment that has one.")
+
     presets: bool = option(True, "Use the learner settings tuned for a known environment.")
     tensorboard: bool = option(False, "Leave the training metrics as TensorBoard events too.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvaluateSettings:
+class EvaluateSettings(SimulatorSettings):
     """How a stored policy is measured."""
 
     policy: int | str = option("delivered", "delivered, ensemble, last or a checkpoint's index.")
@@ -132,4 +131,38 @@ class EvaluateSettings:
     )
     seed: Seed = option(0, "Decides the starts and the noise.")
     episode_cap: Count | None = option(None, "Longest episode. Unset: the run's own.")
-    compiled: bool = option(True, "Let a compiled port stand in for an environment that has one.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckSettings:
+    """How long a simulator is tried."""
+
+    steps: Annotated[int, Meta(ge=200, le=10**6)] = option(5000, "The most steps to take.")
+    seed: Seed = option(0, "Decides the starts and the random actions.")
+    episode_cap: Count | None = option(None, "Longest episode. Unset: the environment's limit.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AlarmSettings:
+    """When a loaded policy escalates."""
+
+    threshold: Share | None = option(None, "Escalate where the risk is at least this.")
+    miss_rate: MissRate | None = option(None, "The share of failures that may go unannounced.")
+    notice: Count = option(1, "With miss_rate: an announcement must come this many steps ahead.")
+    log_size: Count = option(1000, "How many of the latest hand-overs are kept.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class QualitySettings(SimulatorSettings):
+    """How the stated probability is tested."""
+
+    episodes: Annotated[int, Meta(ge=1, le=10**6)] = option(2000, "Fresh short episodes.")
+    seed: Seed = option(0, "Decides the starts, and which decision of each episode is scored.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainedWith:
+    """What later stages read of a run's settings. An imported run may not state them all."""
+
+    gamma: float = LearnerSettings.gamma
+    joined: bool = False  # it was made of several runs

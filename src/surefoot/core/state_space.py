@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.core.arrays import Array
+from surefoot.core.arrays import Array, States
 from surefoot.core.errors import SurefootError
 
 
@@ -74,7 +74,7 @@ class StateSpace:
         states[:, self.free] += np.floor(offsets) if self.integer else offsets
         return states
 
-    def allows(self, states: Array) -> Array:
+    def allows(self, states: States) -> Array:
         """Which states may start an episode."""
         if self.valid is None:
             return np.ones(len(states), bool)
@@ -86,7 +86,9 @@ class StateSpace:
             )
         return allowed
 
-    def pushed(self, states: Array, visited: Array, size: float, rng: np.random.Generator) -> Array:
+    def pushed(
+        self, states: States, visited: States, size: float, rng: np.random.Generator
+    ) -> Array:
         """States with noise on their velocities, of `size` deviations among `visited`."""
         if max(map(abs, self.velocities)) >= states.shape[1]:
             raise SurefootError(
@@ -98,7 +100,7 @@ class StateSpace:
         moved[:, columns] += size * visited[:, columns].std(axis=0) * noise
         return moved
 
-    def sample(self, count: int, rng: np.random.Generator, visited: Array = ()) -> Array:
+    def sample(self, count: int, rng: np.random.Generator, visited: States = ()) -> Array:
         """Wide starts: valid states drawn uniformly from the box, or else from `visited`."""
         found: list[Array] = []
         for _ in range(100):

@@ -2,27 +2,31 @@
 
 import math
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from surefoot.core.arrays import Array, stream
 from surefoot.core.ensemble_settings import EnsembleSettings
 from surefoot.core.errors import SurefootError
+from surefoot.core.imports import Functions
 from surefoot.core.networks import Actor
-from surefoot.ensemble.critic import CriticVote
-from surefoot.ensemble.diversity import diversity_matrix, rank_subsets, subset_diversity, windows
-from surefoot.ensemble.own import own_function
-from surefoot.ensemble.panel import Panel, seat
-from surefoot.ensemble.recipe import RISK_VOTES, recipe_of
-from surefoot.ensemble.selection import Subset, by_logged_return, checked_subsets, random_subsets
-from surefoot.ensemble.validation import affordable, validate
-from surefoot.ensemble.voting import Ensemble
+from surefoot.core.results import ALONE, Built
+from surefoot.ensemble.candidates import RISK_VOTES, CandidateEnsembles, fit_candidates, recipe_of
+from surefoot.ensemble.diversity import diversity_matrix, rank_subsets, subset_diversity
+from surefoot.ensemble.endure.subsets import (
+    Subset,
+    affordable,
+    by_logged_return,
+    checked_subsets,
+    random_subsets,
+    validate,
+)
+from surefoot.ensemble.voting import CriticVote, Ensemble
 from surefoot.envs.simulator import Simulator
 from surefoot.runs.merge import sound_actors
 from surefoot.runs.writer import RunWriter
 
-NO_SUBSETS: dict[str, Any] = {"subsets_ranked": 0, "subsets_validated": 0, "validation_steps": 0}
+NO_SUBSETS: Built = {"subsets_ranked": 0, "subsets_validated": 0, "validation_steps": 0}
 
 
 class Assembly:
@@ -35,32 +39,36 @@ class Assembly:
         simulator: Simulator | None,
         budget: float,
         seed: int,
+        functions: Functions,
     ) -> None:
+        self._functions = functions
         self._writer, self._run, self._settings = writer, writer.run, settings
         self._simulator, self._budget, self._seed = simulator, budget, seed
         self._recipe = recipe_of(settings, self._run.manifest.task.failure != "none")
         self._actors = self._usable_actors()
-        self._facts: dict[str, Any] = self._recipe._asdict() | NO_SUBSETS | {"subsets": []}
+        selection, vote = self._recipe
+        self._facts: Built = {"selection": selection, "vote": vote, **NO_SUBSETS, "subsets": []}
 
-    def build(self) -> tuple[Ensemble, dict[str, Any]]:
+    def build(self) -> tuple[Ensemble, Built]:
         """The ensemble, and what the run's summary says of it."""
         subsets = self._select()
         known = [tuple(row["members"]) for row in self._facts["subsets"]]
         tried = 0 if subsets[0] in known else self._affordable(len(subsets))
-        panel = self._seat(subsets[: max(tried, 1)])
-        best = self._validate(panel, subsets[:tried], keep=1)[0] if tried else 0
-        if isinstance(vote := panel.everyone.vote, CriticVote):
-            margin = float(vote.bonus.max())
-            favourite = panel.everyone.checkpoints[vote.bonus.argmax()] if margin else None
-            self._facts |= {"favourite": favourite, "margin": margin, "rehearsed": vote.rehearsed}
-        return panel.candidate(best), self._facts | {"members": list(subsets[best])}
+        candidates = self._fit(subsets[: max(tried, 1)], self._recipe.vote)
+        best = self._validate(candidates, subsets[:tried], keep=1)[0] if tried else 0
+        if isinstance(vote := candidates.everyone.vote, CriticVote):
+            favourite = candidates.everyone.checkpoints[vote.favourite]
+            self._facts["favourite"] = None if vote.margin == 0 else favourite
+            self._facts["margin"] = ALONE if vote.margin is None else vote.margin
+            self._facts["rehearsed"] = vote.model_based
+        return candidates.candidate(best), self._facts | {"members": list(subsets[best])}
 
     def _usable_actors(self) -> dict[int, Actor]:
         run, (selection, vote) = self._run, self._recipe
         actors = sound_actors(run, self._writer.note)
         if selection != "diversity" and vote not in RISK_VOTES:
             return actors
-        owns = np.diff(windows(run)).ravel() > 0
+        owns = np.diff(run.windows).ravel() > 0
         if bare := [index for index in actors if not owns[index]]:
             if len(bare) == len(actors):
                 raise SurefootError(
@@ -87,7 +95,7 @@ class Assembly:
         if selection == "random":
             return random_subsets(usable, size, count, stream(self._seed, "subsets"))
         if selection == "custom":
-            answer = own_function("selection")(self._run, list(usable), size)
+            answer = self._functions["selection"](self._run, list(usable), size)
             return checked_subsets(answer, usable, count)
         ranking = rank_subsets(self._pairs[np.ix_(usable, usable)], size, count)
         self._facts["subsets_ranked"] = ranking.scored
@@ -102,12 +110,13 @@ class Assembly:
         ranked = by_logged_return(self._run, usable)
         if size < len(usable) and (tried := self._affordable(len(usable))) > size:
             singles: list[Subset] = [(index,) for index in ranked[:tried]]
-            panel = seat(self._run, self._actors, singles, "majority", self._settings, self._seed)
-            ranked = [ranked[i] for i in self._validate(panel, singles, keep=size)]
+            candidates = self._fit(singles, "majority")
+            ranked = [ranked[i] for i in self._validate(candidates, singles, keep=size)]
         return tuple(sorted(ranked[:size]))
 
-    def _seat(self, subsets: list[Subset]) -> Panel:
-        return seat(self._run, self._actors, subsets, self._recipe.vote, self._settings, self._seed)
+    def _fit(self, subsets: list[Subset], vote: str) -> CandidateEnsembles:
+        settings, own = self._settings, self._functions.get("vote")
+        return fit_candidates(self._run, self._actors, subsets, vote, settings, self._seed, own)
 
     def _affordable(self, count: int) -> int:
         if self._simulator is None:
@@ -120,20 +129,22 @@ class Assembly:
             )
         return tried
 
-    def _validate(self, panel: Panel, subsets: list[Subset], keep: int) -> list[int]:
+    def _validate(
+        self, candidates: CandidateEnsembles, subsets: list[Subset], keep: int
+    ) -> list[int]:
         assert self._simulator is not None
         rng = stream(self._seed, "validation")
-        trial = validate(self._simulator, *panel, self._settings, self._budget, rng, keep)
-        self._budget -= trial.steps
-        self._writer.count("validation", trial.steps, resets=trial.episodes.sum())
-        if trial.cut:
+        result = validate(self._simulator, *candidates, self._settings, self._budget, rng, keep)
+        self._budget -= result.steps
+        self._writer.count("validation", result.steps, resets=result.episodes.sum())
+        if result.cut:
             self._writer.note(
-                f"The budget cut validation episodes short, at {trial.cut:,} steps or more. "
+                f"The budget cut validation episodes short, at {result.cut:,} steps or more. "
                 "Raise `validation_steps` for whole ones."
             )
-        self._facts["validation_steps"] += trial.steps
+        self._facts["validation_steps"] += result.steps
         self._facts["subsets_validated"] += len(subsets)
-        for subset, mean, episodes in zip(subsets, trial.returns, trial.episodes, strict=True):
+        for subset, mean, episodes in zip(subsets, result.returns, result.episodes, strict=True):
             diversity = subset_diversity(self._pairs, subset)
             self._facts["subsets"].append(
                 {
@@ -143,4 +154,4 @@ class Assembly:
                     "episodes": int(episodes),
                 }
             )
-        return trial.order.tolist()
+        return result.order.tolist()

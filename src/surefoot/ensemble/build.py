@@ -2,22 +2,22 @@
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from surefoot.core.arrays import Array, stream
+from surefoot.core.arrays import stream
 from surefoot.core.ensemble_settings import EnsembleSettings
 from surefoot.core.errors import BadFile
+from surefoot.core.imports import Functions
+from surefoot.core.results import ALONE, Built
 from surefoot.ensemble.assembly import NO_SUBSETS, Assembly
-from surefoot.ensemble.calibration import calibrate, calibration_reserve
-from surefoot.ensemble.critic import ALWAYS, CriticVote, favouring, without_idle_members
+from surefoot.ensemble.candidates import RISK_VOTES, recipe_of
 from surefoot.ensemble.delivery import Delivery, store_delivery, stored_policy
-from surefoot.ensemble.recipe import RISK_VOTES, recipe_of
+from surefoot.ensemble.race import NO_RACE, race
 from surefoot.ensemble.rescue import rescue
-from surefoot.ensemble.voting import Ensemble
+from surefoot.ensemble.voting import CriticVote, Ensemble
 from surefoot.envs.simulator import Simulator
-from surefoot.evaluation.race import NO_RACE, race
-from surefoot.runs.run import Run
 from surefoot.runs.writer import RunWriter
+from surefoot.safety.calibration import calibrate, calibration_reserve
 
 _OF_THE_POLICY = ("ensemble", "risk", "closing", "evaluations")  # results that a new one outdates
 _LONGEST_RACE = 5000  # beyond this, steps do more good in training
@@ -57,21 +57,13 @@ def _validates(settings: EnsembleSettings) -> bool:
     return settings.exhaustive or recipe_of(settings, True).selection != "all"
 
 
-def visited_states(run: Run, simulator: Simulator, seed: int) -> Array:
-    """Logged states that can stand in for a box of wide starts, where the simulator has none."""
-    space = simulator.state_space
-    if space is None or space.has_box or not run.rows:
-        return ()
-    log = run.sample(4096, stream(seed, "visited"))
-    return log.state[~log.failed]
-
-
 def deliver(
     writer: RunWriter,
     settings: EnsembleSettings,
     simulator: Simulator | None,
     steps: Reserve,
     seed: int,
+    functions: Functions,
     open_ended: bool = False,
     absent: str = "",
 ) -> None:
@@ -85,10 +77,10 @@ def deliver(
     manifest.notes = [note for note in manifest.notes if note not in outdated]
     manifest.results = {k: v for k, v in manifest.results.items() if k not in _OF_THE_POLICY}
     manifest.guard, earlier_notes = None, len(manifest.notes)
-    visited = visited_states(writer.run, simulator, seed) if simulator else ()
-    facts: dict[str, Any]
     if settings.ensemble == "none":
-        stored_policy(writer.run, "last")  # a broken one must not replace a working ensemble
+        policy = stored_policy(
+            writer.run, "last"
+        )  # a broken one must not replace a working ensemble
         store_delivery(writer, None)
         facts = NO_SUBSETS | {"members": []} | _verdict("last", "No ensemble was asked for.")
     else:
@@ -96,16 +88,18 @@ def deliver(
         if _validates(settings) and not open_ended:
             for_race //= 3
         budget = math.inf if open_ended else steps.validation - for_race
-        ensemble, facts = Assembly(writer, settings, simulator, budget, seed).build()
+        ensemble, facts = Assembly(writer, settings, simulator, budget, seed, functions).build()
         _explain(writer, facts["vote"], simulator is None, absent)
-        ensemble, raced = _race(writer, ensemble, simulator, settings.race, for_race, seed, visited)
+        ensemble, raced = _race(writer, ensemble, simulator, settings.race, for_race, seed)
         facts |= raced
         facts["validation_steps"] += facts.get("race", NO_RACE)["steps"]
-        if facts["delivered"] == "ensemble" and facts.get("margin", 0) >= ALWAYS:
+        if facts["delivered"] == "ensemble" and facts.get("margin", 0) == ALONE:
             facts["reason"] += f" Checkpoint {facts['favourite']} acts alone, unless it is vetoed."
         store_delivery(writer, Delivery(ensemble, facts["delivered"] == "ensemble"))
-    manifest.results["ensemble"] = {"method": settings.ensemble} | facts
-    calibrate(writer, settings, simulator, steps.calibration, seed, visited)
+        policy = stored_policy(writer.run, vote=functions.get("vote"))
+    manifest.results["ensemble"] = {"method": settings.ensemble, **facts}
+    risk = calibrate(writer, policy, settings.horizon, simulator, steps.calibration, seed)
+    manifest.results["risk"] = {"refused": risk} if isinstance(risk, str) else risk
     manifest.results["build_notes"] = manifest.notes[earlier_notes:]
 
 
@@ -134,8 +128,7 @@ def _race(
     wanted: bool,
     steps: int,
     seed: int,
-    visited: Array,
-) -> tuple[Ensemble, dict[str, Any]]:
+) -> tuple[Ensemble, Built]:
     """The ensemble, perhaps with another favourite, and whether it is to be delivered."""
     run, rng = writer.run, stream(seed, "race")
     if not wanted:
@@ -148,26 +141,27 @@ def _race(
         last = stored_policy(run, "last")
     except BadFile:
         return ensemble, _verdict("ensemble", "The last checkpoint is broken, so none raced it.")
-    acting, vote = without_idle_members(ensemble), ensemble.vote
+    acting, vote = ensemble.without_idle_members(), ensemble.vote
     if acting.checkpoints != last.checkpoints:
+        visited = run.visited_states(simulator.state_space, seed)
         result = race(simulator, acting, last, steps, rng, visited)
         writer.count("validation", result["steps"], resets=2 * result["pairs"])
         return ensemble, _verdict(*_OUTCOMES[result["verdict"]]) | {"race": result}
     result, reason = NO_RACE, "There was nothing to decide, so no step went to a race."
-    chosen = {}
-    if isinstance(vote, CriticVote) and not vote.rehearsed:
+    chosen: Built = {}
+    if isinstance(vote, CriticVote) and not vote.model_based:
         actors = dict(zip(ensemble.checkpoints, ensemble.pool.actors(), strict=True))
-        favourite, result = rescue(run, actors, simulator, steps, rng)
-        writer.count("validation", result["steps"], resets=result.pop("episodes"))
-        bonus = favouring(ensemble.checkpoints.index(favourite), len(actors), ALWAYS)
-        ensemble = replace(ensemble, vote=replace(vote, bonus=bonus))
+        favourite, result, episodes = rescue(run, actors, simulator, steps, rng)
+        writer.count("validation", result["steps"], resets=episodes)
+        vote = replace(vote, favourite=ensemble.checkpoints.index(favourite))
+        ensemble = replace(ensemble, vote=vote)
         if result["verdict"] == "better":
             chosen = {"favourite": favourite}
             reason = "The last checkpoint kept failing in the race, and an earlier one did not."
         elif result["steps"]:
             reason = "The race showed no checkpoint to be safer than the last."
-    return ensemble, _verdict("ensemble", reason) | {"race": dict(result), **chosen}
+    return ensemble, _verdict("ensemble", reason) | {"race": result.copy()} | chosen
 
 
-def _verdict(delivered: str, reason: str) -> dict[str, Any]:
+def _verdict(delivered: str, reason: str) -> Built:
     return {"delivered": delivered, "reason": reason}

@@ -4,21 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
+import surefoot.ensemble.endure.risk  # noqa: F401  (a stored ensemble may hold its votes)
 from surefoot.core.errors import BadFile, SurefootError
-from surefoot.core.guard_settings import GuardSettings
-from surefoot.core.model import Model, static
-from surefoot.core.networks import Pool
-from surefoot.ensemble.critic import Critic, CriticVote
-from surefoot.ensemble.own import OwnVote, VoteFunction, own_function
-from surefoot.ensemble.risk_models import RiskNetwork, RiskTable, RiskVote
-from surefoot.ensemble.voting import Alone, Among, Average, Ensemble, Majority, single
-from surefoot.runs.files import read_tensors
-from surefoot.runs.manifest import Manifest
-from surefoot.runs.run import ACTOR_CLASSES, Run
-from surefoot.runs.trees import from_tensors, to_tensors
+from surefoot.core.imports import user_function
+from surefoot.core.pytrees import Model, static
+from surefoot.ensemble.voting import Alone, Ensemble, OwnVote, VoteFunction, single
+from surefoot.runs.run import Run
+from surefoot.runs.trees import to_tensors
 from surefoot.runs.writer import RunWriter
-
-FEWEST_HORIZONS = 5  # of steps; with fewer, nothing could be called calibrated
 
 
 class Delivery(Model):
@@ -26,10 +19,7 @@ class Delivery(Model):
 
     ensemble: Ensemble
     delivered: bool = static()
-
-
-_VOTES = (Alone, Among, Average, CriticVote, Majority, OwnVote, RiskVote)
-_CLASSES = (*ACTOR_CLASSES, *_VOTES, Delivery, Ensemble, Pool, Critic, RiskNetwork, RiskTable)
+    stored_as = "delivery ensemble delivered"
 
 
 def store_delivery(writer: RunWriter, delivery: Delivery | None) -> None:
@@ -40,30 +30,25 @@ def store_delivery(writer: RunWriter, delivery: Delivery | None) -> None:
     writer.manifest.policy, writer.manifest.kept = file, None
 
 
-def steps_to_keep_risk(manifest: Manifest, settings: GuardSettings) -> int:
-    """The calibration that a new policy needs at least, if the one it replaces states a risk."""
-    shortest = min(settings.horizon, manifest.task.episode_cap)
-    return FEWEST_HORIZONS * shortest if manifest.guard else 0
-
-
 def read_delivery(run: Run) -> Delivery | None:
     """The run's stored ensemble, if it has one."""
-    file = run.manifest.policy
-    if file is None:
-        return None
-    return from_tensors(read_tensors(run.path, file), _CLASSES, run.path / file.path)
+    return run.read_model(run.manifest.policy, Delivery) if run.manifest.policy else None
 
 
 def stored_policy(
-    run: Run, name: str | int = "delivered", vote: VoteFunction | str | None = None
+    run: Run,
+    name: str | int = "delivered",
+    vote: VoteFunction | str | None = None,
+    everyone: bool = False,
 ) -> Ensemble:
     """`"delivered"`, `"ensemble"`, `"last"` or a checkpoint's index.
 
     `vote` is the user's function, or `module:function`, where the ensemble was built with one.
+    `everyone` keeps the members that could act only after a veto.
     """
     try:
         policy = _named(run, name)
-        own = isinstance(policy.vote, OwnVote)
+        own, acting = isinstance(policy.vote, OwnVote), policy.without_idle_members()
         tried = replace(policy, vote=Alone()) if own else policy
         action, _ = tried(np.zeros((2, run.manifest.spaces.obs_size), np.float32))
         if action.shape != (2, run.manifest.spaces.action_width):
@@ -77,13 +62,13 @@ def stored_policy(
         ) from error
     if own:
         categories = run.manifest.spaces.action.categories
-        return replace(policy, vote=OwnVote(own_function("vote", vote), categories))
+        return replace(policy, vote=OwnVote(user_function("vote", vote), categories))
     if vote is not None and len(policy.pool) > 1:
         raise SurefootError(
             f"The ensemble in {run.path} has a built-in vote, so `vote` would be ignored. "
             "Leave it out, or build the ensemble again with your vote."
         )
-    return policy
+    return policy if everyone else acting
 
 
 def _named(run: Run, name: str | int) -> Ensemble:
@@ -101,6 +86,6 @@ def _named(run: Run, name: str | int) -> Ensemble:
         )
     file = (name == "delivered" and run.manifest.kept) or run.manifest.latest
     if name in ("delivered", "last") and file:
-        return single(run.read_actor(file), run.index_of(file))
+        return single(run.read_model(file), run.index_of(file))
     index = -1 if name in ("delivered", "last") else int(name)
     return single(run.actor(index), index % len(run.manifest.checkpoints))

@@ -22,16 +22,9 @@ class Ranking(NamedTuple):
     exact: bool  # all of them were
 
 
-def windows(run: Run) -> Array:
-    """(N, 2): the first row of the log that each checkpoint owns, and the row after its last."""
-    steps = [0, *(entry.step for entry in run.manifest.checkpoints)]
-    edges = np.maximum.accumulate(np.minimum(steps, run.rows))
-    return np.column_stack([edges[:-1], edges[1:]])
-
-
-def state_moments(run: Run) -> tuple[Array, Array]:
+def state_statistics(run: Run) -> tuple[Array, Array]:
     """Eq. 1: mean and deviation of states spread evenly over each window; NaN for an empty one."""
-    bounds = windows(run)
+    bounds = run.windows
     counts = np.minimum(bounds[:, 1] - bounds[:, 0], MOST_STATES)
     mean, spread = np.full((2, len(bounds), run.manifest.spaces.obs_size), np.nan)
     pieces, obs, end = run.pieces(), np.empty(0), 0
@@ -58,7 +51,7 @@ def pair_diversity(mean: Array, spread: Array) -> Array:
 
 def diversity_matrix(run: RunLike) -> Array:
     """(N, N): Eq. 2 between a run's checkpoints. It is NaN for one that owns no logged state."""
-    return pair_diversity(*state_moments(run if isinstance(run, Run) else Run(run)))
+    return pair_diversity(*state_statistics(run if isinstance(run, Run) else Run(run)))
 
 
 def subset_diversity(pairs: Array, subset: Sequence[int]) -> float:

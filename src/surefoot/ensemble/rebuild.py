@@ -11,25 +11,24 @@ import numpy as np
 
 from surefoot.core.ensemble_settings import EnsembleSettings, RebuildSettings
 from surefoot.core.errors import SurefootError, explaining_memory
+from surefoot.core.imports import split_functions
 from surefoot.core.options import parse, part
 from surefoot.core.protocols import FailureRule
-from surefoot.core.records import Transitions
+from surefoot.core.records import Identity, Transitions
 from surefoot.core.state_space import StateSpace
-from surefoot.core.task_record import Identity
 from surefoot.ensemble.build import Reserve, deliver, race_reserve, reserve
-from surefoot.ensemble.delivery import steps_to_keep_risk
-from surefoot.ensemble.guard import why_no_risk
-from surefoot.ensemble.own import own_functions
-from surefoot.ensemble.recipe import check_recipe
-from surefoot.envs.reopening import UNSEEN, reopen_simulator, variant_difference
+from surefoot.ensemble.candidates import check_recipe
+from surefoot.envs.identity.reopening import UNSEEN, reopen_simulator, variant_difference
+from surefoot.envs.identity.variant import RULE
 from surefoot.envs.simulator import Simulator
 from surefoot.envs.task import EnvLike, Task
-from surefoot.envs.variant import RULE
-from surefoot.runs.derived import is_foreign
 from surefoot.runs.manifest import Manifest
 from surefoot.runs.merge import Relabel, merge, merged_manifest
+from surefoot.runs.ownership import is_foreign
 from surefoot.runs.run import Run, RunLike
 from surefoot.runs.writer import RunWriter
+from surefoot.safety.calibration import steps_to_keep_risk
+from surefoot.safety.risk import why_no_risk
 
 # These describe the task more than the method, so the run's own values are the defaults.
 _INHERITED = ("seed", "compiled", "horizon", "critic_", "risk_gamma", "risk_tolerance")
@@ -68,17 +67,17 @@ def build_ensemble(
     """
     sources = [Run(path) for path in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
     with ExitStack() as stack:
-        given = stack.enter_context(own_functions(settings))
+        given, functions = split_functions(settings)
         _check_folders(sources, out, given.get("as_of"))
         manifest = merged_manifest(sources, any_name=env is not None)
         asked = _settings(manifest, method, given)
-        task = Task(env, failure, state_space)  # type: ignore[arg-type]
+        task = Task(env, failure, state_space)
         simulator, absent = _simulator(manifest, task, asked.compiled, out is not None)
         if simulator:
             stack.enter_context(closing(simulator))
         rule = _failure_kind(manifest, simulator, failure)
         relabel = _relabelling(sources, rule, out)
-        check_recipe(asked, manifest.spaces, rule != "none")
+        check_recipe(asked, manifest.spaces, rule != "none", functions)
         keeps_risk = rule != "none" and asked.calibration_steps != 0
         least = keeps_risk * max(steps_to_keep_risk(run.manifest, asked) for run in sources)
         if out is None and least:
@@ -93,14 +92,14 @@ def build_ensemble(
         if simulator:
             writer.count_check(simulator)
             if out is None:  # a build that is interrupted leaves its steps in the ledger
-                stack.enter_context(simulator.metered(writer.odometer.add))
+                stack.enter_context(simulator.metered(writer.step_counter.add))
         _record_settings(writer.manifest, asked, rule)
         steps, open_ended = _budget(writer.run, asked)
         if least and asked.calibration_steps is None and (out is None or method != "none"):
             # In place, as many steps as backed the risk so far, and so any promised miss rate.
-            earlier = (writer.run.summary["risk"] or {}).get("steps", 0)
+            earlier = writer.manifest.results.get("risk", {}).get("steps", 0)
             steps = steps._replace(calibration=max(steps.calibration, least, earlier))
-        deliver(writer, asked, simulator, steps, asked.seed, open_ended, absent)
+        deliver(writer, asked, simulator, steps, asked.seed, functions, open_ended, absent)
         if out is None and least and not writer.manifest.guard:
             raise _risk_lost(sources[0], why_no_risk(writer.run))
         writer.manifest.results["ensemble"]["seed"] = asked.seed
@@ -172,8 +171,7 @@ def _settings(manifest: Manifest, method: str, given: Mapping[str, Any]) -> Rebu
         raise SurefootError("Choose the ensemble with `method`: critic, paper or none.")
     names = [f.name for f in dataclasses.fields(RebuildSettings) if f.name.startswith(_INHERITED)]
     inherited = {name: manifest.settings.get(name) for name in names}
-    asked = {name: value for name, value in given.items() if value is not None}
-    return parse(RebuildSettings, inherited | asked | {"ensemble": method})
+    return parse(RebuildSettings, inherited | dict(given) | {"ensemble": method})
 
 
 def _simulator(

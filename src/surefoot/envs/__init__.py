@@ -1,4 +1,4 @@
-"""Simulators: known tasks, compiled ports, the gridworlds and the Gymnasium adapter."""
+"""Simulators: known tasks, the batched interface and rollouts. Importing it registers ours."""
 
 import gymnasium as gym
 

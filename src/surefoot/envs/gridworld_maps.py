@@ -9,7 +9,7 @@ import numpy as np
 from surefoot.core.arrays import Array
 from surefoot.core.errors import SurefootError
 from surefoot.envs.gridworld import PENALTY, TIME_LIMIT, Gridworld, as_text
-from surefoot.envs.naming import make_registered
+from surefoot.envs.task import make_registered
 
 
 class FailureMap(NamedTuple):

@@ -10,7 +10,7 @@ import gymnasium as gym
 from surefoot.core.errors import SurefootError
 from surefoot.core.state_space import StateSpace
 from surefoot.envs import known
-from surefoot.envs.alterations import LIMITS
+from surefoot.envs.identity.parameters import LIMITS
 from surefoot.envs.known import Known
 
 MASKS = ("action_mask", "action_masks")
@@ -90,9 +90,11 @@ def built_in(env: gym.Env, altered: Mapping[str, Any]) -> tuple[Known, bool]:
     space = task.state_space
     if space and arguments & {"xml_file", *LIMITS}:
         space = replace(space, low=None, high=None, valid=None)
-    changed = arguments or not (base.spec or task.port)  # made by hand, its arguments are unknown
+    changed = arguments or not (
+        base.spec or task.jax_env
+    )  # made by hand, its arguments are unknown
     if space and (wrapped or (changed and not space.integer)):
         space = replace(space, observe=None)
     inner = task.failure and (wrapped or task.reads_env)
     failure = known.InnerRule(env) if inner else task.failure
-    return Known(failure, space, task.port), not wrapped and not (arguments and task.port)
+    return Known(failure, space, task.jax_env), not wrapped and not (arguments and task.jax_env)

@@ -15,9 +15,9 @@ import numpy as np
 from surefoot.core.arrays import Array
 from surefoot.core.protocols import FailureRule
 from surefoot.core.state_space import StateSpace
-from surefoot.envs import ports
+from surefoot.envs import jax_envs
+from surefoot.envs.jax_envs import JaxEnv
 from surefoot.envs.patching import overhearing
-from surefoot.envs.ports import Port
 
 
 def terminated(obs: Any, action: Any, reward: float, next_obs: Any, ended: bool, info: Any) -> bool:
@@ -39,12 +39,12 @@ class Known:
 
     failure: FailureRule | None = None
     state_space: StateSpace | None = None
-    port: Port | None = None
+    jax_env: JaxEnv | None = None
     reads_env: bool = False  # the rule holds for this one instance alone
 
 
 def _classic(
-    port: Port,
+    jax_env: JaxEnv,
     velocities: tuple[int, ...],
     high: tuple[float, ...],
     low: tuple[float, ...] | None = None,
@@ -53,18 +53,18 @@ def _classic(
 ) -> Known:
     def write(env: Any, state: Array) -> Array:
         env.state = np.array(state)
-        return port.observe(env.state[None])[0].astype(np.float32)
+        return jax_env.observe(env.state[None])[0].astype(np.float32)
 
     space = StateSpace(
         get=lambda env: env.state,
         set=write,
         low=np.negative(high) if low is None else low,
         high=high,
-        observe=port.observe,
+        observe=jax_env.observe,
         valid=ended and (lambda states: ~ended(states)),
         velocities=velocities,
     )
-    return Known(failure, space, port)
+    return Known(failure, space, jax_env)
 
 
 def _write_physics(env: Any, state: Array) -> Array:
@@ -136,19 +136,21 @@ def _taxi(env: Any) -> Known:
 
 _KNOWN: dict[str, Known | Callable[[Any], Known]] = {
     "classic_control.cartpole": _classic(
-        ports.CARTPOLE,
+        jax_envs.CARTPOLE,
         (1, 3),
         (2.38, 1.5, 0.15, 1.0),
-        ended=ports.cartpole_fallen,
+        ended=jax_envs.cartpole_fallen,
         failure=terminated,
     ),
-    "classic_control.pendulum": _classic(ports.PENDULUM, (1,), (math.pi, 8.0)),
-    "classic_control.mountain_car": _classic(ports.MOUNTAIN_CAR, (1,), (0.49, 0.07), (-1.2, -0.07)),
+    "classic_control.pendulum": _classic(jax_envs.PENDULUM, (1,), (math.pi, 8.0)),
+    "classic_control.mountain_car": _classic(
+        jax_envs.MOUNTAIN_CAR, (1,), (0.49, 0.07), (-1.2, -0.07)
+    ),
     "classic_control.continuous_mountain_car": _classic(
-        ports.CONTINUOUS_CAR, (1,), (0.44, 0.07), (-1.2, -0.07)
+        jax_envs.CONTINUOUS_CAR, (1,), (0.44, 0.07), (-1.2, -0.07)
     ),
     "classic_control.acrobot": _classic(
-        ports.ACROBOT, (2, 3), (math.pi, math.pi, 4.0, 8.0), ended=ports.acrobot_raised
+        jax_envs.ACROBOT, (2, 3), (math.pi, math.pi, 4.0, 8.0), ended=jax_envs.acrobot_raised
     ),
     "mujoco.inverted_pendulum": _physics(terminated, (0.9, 0.15, 1.0, 1.0), lambda states: states),
     "mujoco.swimmer": _physics(

@@ -6,9 +6,9 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import wraps
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -16,14 +16,16 @@ import numpy as np
 from surefoot.core.arrays import Array
 from surefoot.core.errors import BadNumber, SurefootError
 from surefoot.core.protocols import FailureRule
+from surefoot.core.records import TaskRecord
 from surefoot.core.spaces import Spaces
 from surefoot.core.state_space import StateSpace
-from surefoot.core.task_record import TaskRecord
 from surefoot.envs import known
-from surefoot.envs.excerpts import ExcerptKeeper
 from surefoot.envs.inspection import MASKS
+from surefoot.envs.jax_envs import JaxEnv
 from surefoot.envs.patching import patched
-from surefoot.envs.ports import Port
+
+if TYPE_CHECKING:
+    from surefoot.envs.identity.excerpts import ExcerptKeeper
 
 
 class Outcome(NamedTuple):
@@ -45,7 +47,7 @@ class Simulator:
     record: TaskRecord
     failure: FailureRule | None
     state_space: StateSpace | None
-    port: Port | None = None  # may stand in for `env`
+    jax_env: JaxEnv | None = None  # may stand in for `env`
     remake: Callable[[], gym.Env] | None = None  # given where further copies are known to be safe
     replayable: bool = False  # a seed, a start and the actions give the same episode, quickly
     owns_env: bool = False
@@ -53,8 +55,8 @@ class Simulator:
     variant: tuple[str, ...] = ()  # what tells tasks of one name apart
     differs: str | None = None  # how it differs from the run for which it was reopened
     cap_assumed: bool = False  # neither the user nor the environment gave a time limit
-    meter: Callable[[int], None] | None = None  # told of steps as they are taken
-    keeper: ExcerptKeeper | None = None
+    meter: Callable[[int], None] = lambda steps: None  # told of steps as they are taken
+    keeper: "ExcerptKeeper | None" = None
     checked: tuple[int, int] = (0, 0)  # the steps and resets that comparing it with a run took
     masks: bool = field(default=False, init=False)  # an `info` has held an action mask
     rule_raised: bool = field(default=False, init=False)
@@ -76,7 +78,9 @@ class Simulator:
         """
         self.resets += 1
         self._age = age
-        result = self.env.reset(seed=int(seed)) if state is None else self._reset_at(seed, state)
+        space: Any = self.state_space
+        with nullcontext() if state is None else starting_at(self.env, space, state):
+            result = self.env.reset(seed=int(seed))
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise SurefootError(
                 "The environment's `reset` must return (observation, info), as Gymnasium asks."
@@ -88,17 +92,11 @@ class Simulator:
             self.keeper.begin(int(seed) if state is None else None)
         return self._observe(result[0])
 
-    def _reset_at(self, seed: int, state: Array) -> Any:
-        assert self.state_space is not None
-        with starting_at(self.env, self.state_space, state):
-            return self.env.reset(seed=int(seed))
-
     def step(self, action: Array) -> Outcome:
         """Take one action, given as the environment takes it."""
         self.steps += 1
         self._age += 1
-        if self.meter:
-            self.meter(1)
+        self.meter(1)
         rule = self.failure
         with rule.listening() if isinstance(rule, known.InnerRule) else nullcontext():
             result = self.env.step(action)
@@ -165,19 +163,12 @@ class Simulator:
 
     @contextmanager
     def metered(self, meter: Callable[[int], None]) -> Iterator[None]:
-        """Tell `meter` of every step that the simulator, its copies or its port take."""
-        port = self.port
-
-        def step(states: Array, actions: Array) -> Any:
-            assert port is not None
-            meter(len(states))
-            return port.step(states, actions)
-
-        self.meter, self.port = meter, port and port._replace(step=step)
+        """Tell `meter` of every step that the simulator, its copies or its JAX environment take."""
+        earlier, self.meter = self.meter, meter
         try:
             yield
         finally:
-            self.meter, self.port = None, port
+            self.meter = earlier
 
     def _observe(self, raw: Any) -> Array:
         try:
@@ -204,6 +195,11 @@ class Simulator:
             f"(step {self._age} of its episode). Fix the simulator, or have it end the episode "
             "before its numbers blow up."
         )
+
+    def forget(self, what: Literal["failure", "state_space"]) -> None:
+        """Go on without the failure rule, or without the state space."""
+        setattr(self, what, None)
+        self.record = replace(self.record, **{what: "none"})  # type: ignore[arg-type]
 
     def close(self) -> None:
         """Close the environment, unless the user made it."""

@@ -1,27 +1,28 @@
 """From whatever a user calls an environment, to a `Simulator`."""
 
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, Union
 
 import gymnasium as gym
+from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 from gymnasium.wrappers import TimeLimit
 
-from surefoot.core.errors import SurefootError
-from surefoot.core.imports import import_named, is_import_path
+from surefoot.core.errors import SurefootError, install_hint, suggestion
+from surefoot.core.imports import find_locally, import_named, imported, is_import_path
 from surefoot.core.options import Count, parse
 from surefoot.core.protocols import FailureRule
+from surefoot.core.records import TaskRecord
 from surefoot.core.state_space import StateSpace
-from surefoot.core.task_record import TaskRecord
 from surefoot.envs import inspection, known
-from surefoot.envs.alterations import alterations, made_by_gymnasium
-from surefoot.envs.describe import describe
+from surefoot.envs.identity.parameters import alterations, made_by_gymnasium
+from surefoot.envs.identity.variant import variant_of
 from surefoot.envs.known import Known
-from surefoot.envs.naming import make_registered
 from surefoot.envs.simulator import Simulator
-from surefoot.envs.variant import variant_of
+from surefoot.envs.spaces import describe
 
 EnvLike = Union[str, gym.Env, "Task", Callable[[], Any]]
 DEFAULT_CAP = 1000  # for environments that have no time limit
@@ -47,7 +48,7 @@ class Task:
         episode_cap: The longest episode. By default the environment's own limit, or 1,000.
     """
 
-    env: EnvLike
+    env: EnvLike | None  # None only inside Surefoot, for a stored run's own
     failure: FailureRule | str | None = None
     state_space: StateSpace | str | None = None
     episode_cap: int | None = None
@@ -78,7 +79,7 @@ def open_simulator(task: Task, compiled: bool = True, stored_cap: int | None = N
     built_in, pristine = inspection.built_in(env, altered)
     own_rule, own_space = inspection.declared(env)
     built_in = Known(
-        _failure_rule(own_rule, built_in)[0], own_space or built_in.state_space, built_in.port
+        _failure_rule(own_rule, built_in)[0], own_space or built_in.state_space, built_in.jax_env
     )
     failure, failure_kind = _failure_rule(task.failure, built_in)
     state_space, space_kind = _state_space(task.state_space, built_in)
@@ -96,7 +97,7 @@ def open_simulator(task: Task, compiled: bool = True, stored_cap: int | None = N
         ),
         failure=failure,
         state_space=state_space,
-        port=built_in.port if portable else None,
+        jax_env=built_in.jax_env if portable else None,
         remake=partial(make_registered, env.spec.id) if stock else None,
         replayable=pristine,
         owns_env=registered or made_here,
@@ -156,7 +157,7 @@ def _failure_rule(
         return None, "none"
     if given == "terminated":
         return known.terminated, "terminated"
-    rule = import_named(given) if isinstance(given, str) and is_import_path(given) else given
+    rule = imported(given)
     if not callable(rule):
         raise SurefootError(
             f"`failure` cannot be {given!r}. Use 'terminated', 'none', or a function "
@@ -198,3 +199,30 @@ def _episode_cap(env: gym.Env, task: Task) -> int:
             f"gymnasium.make(..., max_episode_steps={task.episode_cap})."
         )
     return task.episode_cap
+
+
+def make_registered(env_id: str) -> gym.Env:
+    """A registered environment with no time limit of its own, which Surefoot then applies."""
+    if ":" in env_id:  # Gymnasium's own `module:Name-v0`
+        find_locally(env_id)
+    try:
+        return gym.make(env_id, max_episode_steps=-1, disable_env_checker=True)
+    except (gym.error.Error, ImportError) as error:
+        raise SurefootError(_why_not(env_id, error)) from error
+
+
+def _why_not(env_id: str, error: Exception) -> str:
+    if isinstance(error, gym.error.DependencyNotInstalled):
+        fix = install_hint("mujoco") if "mujoco" in str(error).lower() else str(error)
+        return f"{env_id} needs a package that is not installed. {fix}"
+    if re.fullmatch(r"[\w/.-]+-v\d+", env_id):
+        namespace, name, version = parse_env_id(env_id)
+        newest = find_highest_version(namespace, name)
+        if newest is not None and version is not None and newest > version:
+            return f"{env_id} is retired. Use its successor, {get_env_id(namespace, name, newest)}."
+    if env_id in gym.registry:
+        return f"{env_id} could not be made: {error}"
+    return (
+        f"No environment {env_id!r} is registered.{suggestion(env_id, gym.registry)} "
+        "For your own simulator, name a function that makes it, as module:factory."
+    )

@@ -1,1 +1,1 @@
-"""Rollouts, sensor noise, statistics and races."""
+"""Measuring stored policies on test episodes, which cannot influence them."""

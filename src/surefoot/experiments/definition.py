@@ -20,7 +20,7 @@ from surefoot.core.errors import BadFile, SurefootError, suggestion
 from surefoot.core.imports import is_import_path
 from surefoot.core.options import parse
 from surefoot.core.settings import Settings
-from surefoot.evaluation.noise import parse_noise
+from surefoot.envs.perturbations import parse_noise
 from surefoot.experiments.trials import Layer, MeasureSettings
 
 DefinitionLike = str | os.PathLike[str] | Mapping[str, Any]

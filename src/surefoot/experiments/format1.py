@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.envs.simulator import Simulator
-from surefoot.experiments.definition import TRAIN_KEYS, Layer, parse_rebuild, parse_settings
-from surefoot.experiments.trials import digest
+from surefoot.experiments.definition import TRAIN_KEYS, parse_rebuild, parse_settings
+from surefoot.experiments.trials import Layer, digest
 
 _AS_THEN = {"caution": 0, "sensor_noise": 0, "eval_episodes": None, "tensorboard": None}
 

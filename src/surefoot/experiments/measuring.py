@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -11,15 +12,16 @@ import numpy as np
 from surefoot.core.arrays import Array, stream
 from surefoot.core.errors import SurefootError
 from surefoot.core.records import Choice
-from surefoot.deploy.evaluate import evaluate
-from surefoot.deploy.policy import load
-from surefoot.deploy.quality import risk_quality
+from surefoot.core.results import Evaluation
 from surefoot.ensemble.rebuild import build_ensemble
 from surefoot.envs.gridworld_maps import failure_map
+from surefoot.envs.rollouts import draw_starts, rollout
 from surefoot.envs.task import Task, open_simulator
-from surefoot.evaluation.rollouts import draw_starts, rollout
+from surefoot.evaluation.evaluate import evaluate
+from surefoot.evaluation.quality import risk_quality
 from surefoot.experiments.store import Outcome, Store, error_text
 from surefoot.experiments.trials import Layer, TrialSpec, digest
+from surefoot.policies.policy import load
 from surefoot.runs.run import Run
 
 _PILOT_SEEDS = 1 << 40  # added to a pilot's seed, so that no result rests on its episodes
@@ -168,7 +170,7 @@ class _Measurer:
             starts = draw_starts(simulator, self._asked.noise_episodes, rng, wide=False)
             return float(rollout(simulator, act, starts).returns.mean())
 
-    def risk(self, run: Run) -> Outcome:
+    def risk(self, run: Run) -> Mapping[str, Any]:
         """How well the stated probability of failure holds."""
         options: Layer = {
             "episodes": self._asked.risk_episodes,
@@ -194,7 +196,7 @@ class _Measurer:
     def _as_of(self, step: int) -> Outcome:
         options = self._options(self._asked.policy, self._glance)
 
-        def build_and_evaluate() -> Outcome:
+        def build_and_evaluate() -> Evaluation:
             with tempfile.TemporaryDirectory() as folder:  # each would hold a copy of the log
                 return evaluate(self._rebuild(Path(folder), step), **self._task, **options)
 

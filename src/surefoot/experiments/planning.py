@@ -13,15 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.core.ensemble_settings import EnsembleSettings
+from surefoot.core.ensemble_settings import EnsembleSettings, RiskSettings
 from surefoot.core.errors import SurefootError, suggestion
-from surefoot.core.guard_settings import GuardSettings
 from surefoot.core.options import parse
 from surefoot.envs.task import Task, open_simulator
 from surefoot.experiments import format1
 from surefoot.experiments.definition import (
     TRAIN_KEYS,
-    Layer,
     merge,
     parse_layout,
     parse_rebuild,
@@ -30,13 +28,13 @@ from surefoot.experiments.definition import (
 )
 from surefoot.experiments.provenance import named_code, simulator_code
 from surefoot.experiments.store import Outcome, Store
-from surefoot.experiments.trials import Job, MeasureSettings, Training, TrialSpec, digest
+from surefoot.experiments.trials import Job, Layer, MeasureSettings, Training, TrialSpec, digest
 from surefoot.training.budget import check_job
 from surefoot.training.presets import resolve_settings
 
 MAX_TRIALS = 100_000
 _ENSEMBLE_KEYS = {field.name for field in dataclasses.fields(EnsembleSettings)} - {"ensemble"}
-_VOTE_KEYS = _ENSEMBLE_KEYS - {field.name for field in dataclasses.fields(GuardSettings)}
+_VOTE_KEYS = _ENSEMBLE_KEYS - {field.name for field in dataclasses.fields(RiskSettings)}
 _BYSTANDERS = {"presets", "eval_episodes", "tensorboard"}  # they change no resolved policy
 _LADDER = 2.0 ** np.arange(-5, 4)  # in each coordinate's spread
 _CHANCES = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.85, 1.0)  # l0's level is a probability
@@ -113,14 +111,14 @@ def _training(layer: Layer) -> Training:
     simulator = open_simulator(Task(**task, episode_cap=asked.episode_cap), asked.compiled)
     with closing(simulator):
         settings = resolve_settings(plain_settings(given), simulator)
-        check_job(settings, simulator)
+        check_job(settings, simulator, {})
         code = digest(simulator_code(simulator), named_code(task | given))
         former = format1.recipe(task, layer, simulator)
     resolved = dataclasses.asdict(settings)
     resolved["starts"] = given.get("starts", resolved["starts"])  # a selector's own name
     deciding = {k: resolved[k] for k in set(resolved) - unused - _BYSTANDERS}
     recipe = digest(task, deciding, code)
-    return Training(task, given, code, recipe, former, bool(simulator.port), layout.first_seed)
+    return Training(task, given, code, recipe, former, bool(simulator.jax_env), layout.first_seed)
 
 
 def _first_trial(

@@ -1,6 +1,6 @@
 """The folder in which sweeps keep runs and measurements, and workers' copies of parts of it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -35,11 +35,11 @@ class Store:
         """Keep a record."""
         write_atomically(self.path / name, msgspec.json.encode(record))
 
-    def remember(self, name: str, make: Callable[[], Outcome]) -> Outcome:
+    def remember(self, name: str, make: Callable[[], Mapping[str, Any]]) -> Outcome:
         """A record, which is made only if it is missing."""
         record = self.read(name)
         if record is None:
-            self.write(name, record := make())
+            self.write(name, record := dict(make()))
         return record
 
     def is_done(self, trial: TrialSpec) -> bool:

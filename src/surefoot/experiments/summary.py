@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from surefoot.core.arrays import Array
-from surefoot.evaluation.statistics import paired_difference
-from surefoot.experiments.statistics import (
+from surefoot.core.statistics import (
     area,
-    estimate,
+    bootstrap,
     improvement,
     interquartile_mean,
     median,
+    paired_difference,
     rank_correlation,
 )
 from surefoot.experiments.store import Outcome
@@ -171,7 +171,7 @@ def _compared(sample: Sample, baseline: Sample) -> Row:
 
 
 def _estimated(name: str, statistic: Callable[..., Array], *samples: list[float]) -> Row:
-    figures = estimate(statistic, *samples) if all(samples) else (None, None, None)
+    figures = bootstrap(statistic, *samples) if all(samples) else (None, None, None)
     return dict(zip((name, f"{name}_low", f"{name}_high"), figures, strict=True))
 
 

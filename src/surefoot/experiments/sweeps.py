@@ -11,7 +11,6 @@ from surefoot.core.progress import progress_bar
 from surefoot.core.runtime import share_gpu
 from surefoot.experiments.definition import (
     DefinitionLike,
-    Layer,
     check_layer,
     choose,
     parse_layout,
@@ -29,7 +28,7 @@ from surefoot.experiments.results import (
     write_results,
 )
 from surefoot.experiments.store import Store
-from surefoot.experiments.trials import TrialSpec
+from surefoot.experiments.trials import Layer, TrialSpec
 from surefoot.report.writing import write_report
 from surefoot.runs.run import RunLike
 

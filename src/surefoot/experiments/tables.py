@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from surefoot.experiments.statistics import estimate, interquartile_mean
+from surefoot.core.statistics import bootstrap, interquartile_mean
 from surefoot.experiments.summary import Row, Sample
 from surefoot.report.schema import Figure, Series
 
@@ -187,7 +187,7 @@ def _lines(title: str, x_label: str, y_label: str, named: Mapping[str, Curves]) 
 
 def _band(name: str, curves: Curves) -> Series:
     columns = zip(*(curve["y"] for curve in curves), strict=False)
-    estimates = [estimate(interquartile_mean, column) for column in columns]
+    estimates = [bootstrap(interquartile_mean, column) for column in columns]
     y, low, high = ([point[part] for point in estimates] for part in range(3))
     x: list[Any] = curves[0]["x"][: len(y)]
     return Series(name, x, y, low, high) if len(curves) > 1 else Series(name, x, y)

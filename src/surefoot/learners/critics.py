@@ -9,16 +9,43 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from surefoot.core.arrays import Array
-from surefoot.core.networks import MLP, init_mlp
+from surefoot.core.arrays import Actions, Array, Obs, PerRow
+from surefoot.core.fitting import descend, init_opt_state, logit_loss
+from surefoot.core.networks import MLP, Readout, init_mlp, safety_margin
 from surefoot.core.protocols import Batch
-from surefoot.core.readout import Readout, safety_margin
 from surefoot.core.settings import LearnerSettings
-from surefoot.learners.descent import descend, fresh_moments
-from surefoot.learners.distribution import project
 
 _HUBER_DELTA = 30.0  # in typical rewards: a failure's error must count in full
 _FIRST_RISK_LOGIT = -2.0
+
+
+def project(probabilities: Array, reward: PerRow, discount: PerRow, support: Array) -> Array:
+    """The distribution of `reward + discount * Z` on the atoms, in linear time.
+
+    Bellemare, Dabney and Munos (2017), eq. 7.
+    The projected mass up to an atom is the slope, from it to the next, of the mean shortfall
+    E[max(x - reward - discount Z, 0)]. That is linear between the moved atoms.
+
+    Args:
+        probabilities: (batch, atoms), of Z.
+        reward: (batch,).
+        discount: (batch,), from 0 to 1.
+        support: (atoms,), a NumPy array.
+    """
+    atoms, gap = len(support), support[1] - support[0]
+    below = np.triu(np.ones((atoms, atoms + 1), np.float32), 1)  # sums over the first k atoms
+    mass, moment = probabilities @ below, probabilities @ (below * support[:, None])
+    # A larger reward moves all mass to an end just the same, and would cost precision.
+    reach = support[-1] - support[0]
+    x, discount = support - jnp.clip(reward, -reach, reach)[:, None], discount[:, None]
+    passed = (x / jnp.maximum(discount, 1e-12) - support[0]) / gap + 1
+    count = jnp.clip(passed, 0, atoms).astype(jnp.int32)
+    mass, moment = (
+        jnp.take_along_axis(sums, count, axis=1, mode="promise_in_bounds")
+        for sums in (mass, moment)
+    )
+    cumulative = jnp.diff(x * mass - discount * moment) / gap
+    return jnp.diff(cumulative, prepend=jnp.float32(0), append=jnp.float32(1))
 
 
 class Critics(NamedTuple):
@@ -26,12 +53,12 @@ class Critics(NamedTuple):
 
     nets: tuple[MLP, ...]
     targets: tuple[MLP, ...]
-    moments: Any
+    opt_state: Any
 
     @property
     def updates(self) -> Array:
         """How many steps they have taken."""
-        return optax.tree.get(self.moments, "count")
+        return optax.tree.get(self.opt_state, "count")
 
 
 class Estimate(NamedTuple):
@@ -49,7 +76,7 @@ def adam(settings: LearnerSettings) -> optax.GradientTransformation:
     return optax.flatten(optimiser)
 
 
-def estimate(net: MLP, x: Array, action: Array) -> Estimate:
+def estimate(net: MLP, x: Obs, action: Actions) -> Estimate:
     """A continuous action is one of the critic's inputs. A discrete one picks its outputs."""
     assert net.readout is not None
     if net.weights[0].shape[0] > x.shape[1]:
@@ -58,7 +85,7 @@ def estimate(net: MLP, x: Array, action: Array) -> Estimate:
     return of_action(net.readout, net.outputs(x), action)
 
 
-def of_action(readout: Readout, outputs: Array, action: Array) -> Estimate:
+def of_action(readout: Readout, outputs: Array, action: Actions) -> Estimate:
     """The estimate for one discrete action in each row."""
     logits, risk = readout.split(outputs)
     taken = action == np.arange(readout.actions, dtype=np.float32)
@@ -79,7 +106,7 @@ class CriticLearner:
     def init(self, sizes: Sequence[int], count: int, rng: np.random.Generator) -> Critics:
         """Untrained critics with the given input and hidden widths, each equal to its target."""
         nets = tuple(self._first_net(sizes, rng) for _ in range(count))
-        return Critics(nets, nets, fresh_moments(adam(self.settings), nets))
+        return Critics(nets, nets, init_opt_state(adam(self.settings), nets))
 
     def fit(
         self, critics: Critics, batch: Batch, following: Sequence[Estimate], pace: Array
@@ -92,22 +119,24 @@ class CriticLearner:
             loss = sum(self._value_loss(logits, target) for logits, _ in own)
             if not self.readout.risk:
                 return loss, loss
-            # This has the cross-entropy's gradient, without its logarithms.
-            errors = (r * jax.lax.stop_gradient(jax.nn.sigmoid(r) - risk_target) for _, r in own)
-            return loss + sum(map(jnp.mean, errors)), loss
+            return loss + sum(logit_loss(risk, risk_target).mean() for _, risk in own), loss
 
         gradient, loss = jax.grad(loss_of, has_aux=True)(critics.nets)
-        nets, moments = descend(adam(self.settings), critics.nets, critics.moments, gradient, pace)
+        nets, opt_state = descend(
+            adam(self.settings), critics.nets, critics.opt_state, gradient, pace
+        )
         if self.settings.weight_norm:
             nets = tuple(map(_unit_weights, nets))
-        return Critics(nets, self.follow(nets, critics.targets, critics.updates + 1), moments), loss
+        return Critics(
+            nets, self.follow(nets, critics.targets, critics.updates + 1), opt_state
+        ), loss
 
     def follow(self, nets: Any, targets: Any, updates: Array) -> Any:
         """Targets moved a share `tau` of the way to their networks, if that is due."""
         rate = jnp.where(updates % self.period == 0, np.float32(self.settings.tau), 0)
         return optax.incremental_update(nets, targets, rate)
 
-    def merit(self, nets: Sequence[MLP], batch: Batch, action: Array) -> Array:
+    def merit(self, nets: Sequence[MLP], batch: Batch, action: Actions) -> Array:
         """What an actor climbs: the lowest critic's value, less the safety margin."""
         estimates = [estimate(net, batch.x, action) for net in nets]
         value = jnp.stack([self.readout.value(logits) for logits, _ in estimates]).min(axis=0)

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from surefoot.core.arrays import Array
-from surefoot.core.networks import MLP, Actor, Agent, Normaliser, greedy
+from surefoot.core.arrays import Array, Obs
+from surefoot.core.networks import MLP, Actor, Agent, Normaliser, Readout, greedy
 from surefoot.core.protocols import Batch
-from surefoot.core.readout import Readout
 from surefoot.core.settings import LearnerSettings
 from surefoot.learners.critics import CriticLearner, Critics, of_action
 
@@ -23,7 +22,7 @@ class DQNState(NamedTuple):
 
     net: MLP
     target: MLP
-    moments: Any
+    opt_state: Any
 
 
 @dataclass(frozen=True)
@@ -46,23 +45,23 @@ class DQN:
         return CriticLearner(settings, readout, rounds * settings.gradient_steps)
 
     def init(self, rng: np.random.Generator) -> DQNState:
-        (net,), _, moments = self._critic.init((self.obs_size, *self.settings.net_arch), 1, rng)
-        return DQNState(net, net, moments)
+        (net,), _, opt_state = self._critic.init((self.obs_size, *self.settings.net_arch), 1, rng)
+        return DQNState(net, net, opt_state)
 
-    def explore(self, net: MLP, x: Array, noise: Array) -> Array:
+    def explore(self, net: MLP, x: Obs, noise: Array) -> Array:
         return greedy(net(x))
 
     def update(
         self, state: DQNState, batch: Batch, noise: Array, pace: Array
     ) -> tuple[DQNState, Array]:
-        (net, target, moments), readout = state, self._critic.readout
+        (net, target, opt_state), readout = state, self._critic.readout
         outputs = target.outputs(batch.next_x)
         seen = target(batch.next_x + batch.sensor_noise) if self.settings.sensor_noise else None
         action = greedy(readout(outputs) if seen is None else seen)
         following = [of_action(readout, outputs, action)]
-        critics = Critics((net,), (target,), moments)
-        ((net,), (target,), moments), loss = self._critic.fit(critics, batch, following, pace)
-        return DQNState(net, target, moments), loss
+        critics = Critics((net,), (target,), opt_state)
+        ((net,), (target,), opt_state), loss = self._critic.fit(critics, batch, following, pace)
+        return DQNState(net, target, opt_state), loss
 
     def agent(self, state: DQNState, normaliser: Normaliser) -> Agent:
         net = replace(state.net, readout=replace(self._critic.readout, caution=0.0))

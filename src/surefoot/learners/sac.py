@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from surefoot.core.arrays import Array, namespace
+from surefoot.core.arrays import Array, Obs, namespace
+from surefoot.core.fitting import descend, every, init_opt_state
 from surefoot.core.networks import MLP, Actor, Agent, Normaliser, init_mlp, split_gaussian
 from surefoot.core.protocols import Batch
 from surefoot.core.settings import LearnerSettings
 from surefoot.learners.critics import CriticLearner, Critics, action_critic, adam, estimate
-from surefoot.learners.descent import descend, every, fresh_moments
 
 
 class SACState(NamedTuple):
@@ -21,7 +21,7 @@ class SACState(NamedTuple):
 
     net: MLP
     log_weight: Array  # of the entropy, in typical rewards
-    moments: Any
+    opt_state: Any
     critics: Critics
 
 
@@ -56,10 +56,10 @@ class SAC:
         critics = self._critic.init(sizes, self.settings.n_critics, rng)
         weight = float(str(self.settings.ent_coef).removeprefix("auto").lstrip("_") or 1)
         log_weight = np.array(math.log(max(weight, 1e-30)), np.float32)
-        moments = fresh_moments(adam(self.settings), (net, log_weight))
-        return SACState(net, log_weight, moments, critics)
+        opt_state = init_opt_state(adam(self.settings), (net, log_weight))
+        return SACState(net, log_weight, opt_state, critics)
 
-    def explore(self, net: MLP, x: Array, noise: Array) -> Array:
+    def explore(self, net: MLP, x: Obs, noise: Array) -> Array:
         xp = namespace(x)
         mean, log_deviation = split_gaussian(net(x))
         return xp.tanh(mean + xp.exp(log_deviation) * noise)
@@ -82,17 +82,19 @@ class SAC:
             return -merit.mean(), -log_density.mean()
 
         def improve(actor: tuple[MLP, Array, Any]) -> tuple[MLP, Array, Any]:
-            net, log_weight, moments = actor
+            net, log_weight, opt_state = actor
             gradient, entropy = jax.grad(loss_of, has_aux=True)(net)
             learned = isinstance(settings.ent_coef, str)
             surplus = (entropy - settings.target_entropy * self.action_width) * learned
-            (net, log_weight), moments = descend(
-                adam(settings), (net, log_weight), moments, (gradient, surplus), pace
+            (net, log_weight), opt_state = descend(
+                adam(settings), (net, log_weight), opt_state, (gradient, surplus), pace
             )
-            return net, log_weight, moments
+            return net, log_weight, opt_state
 
-        net, log_weight, moments = every(settings.policy_delay, critics.updates, improve, state[:3])
-        return SACState(net, log_weight, moments, critics), loss
+        net, log_weight, opt_state = every(
+            settings.policy_delay, critics.updates, improve, state[:3]
+        )
+        return SACState(net, log_weight, opt_state, critics), loss
 
     def agent(self, state: SACState, normaliser: Normaliser) -> Agent:
         return Agent(normaliser, state.net, state.critics.nets, "gaussian")

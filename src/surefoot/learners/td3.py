@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from surefoot.core.arrays import Array, clip, namespace
+from surefoot.core.arrays import Actions, Array, Obs, clip, namespace
+from surefoot.core.fitting import descend, every, init_opt_state
 from surefoot.core.networks import MLP, Actor, Agent, Normaliser, init_mlp
 from surefoot.core.protocols import Batch
 from surefoot.core.settings import LearnerSettings
 from surefoot.learners.critics import CriticLearner, Critics, action_critic, adam, estimate
-from surefoot.learners.descent import descend, every, fresh_moments
 
 
 class TD3State(NamedTuple):
@@ -20,7 +20,7 @@ class TD3State(NamedTuple):
 
     net: MLP
     target: MLP
-    moments: Any
+    opt_state: Any
     critics: Critics
 
 
@@ -45,17 +45,17 @@ class TD3:
         net = init_mlp(rng, (self.obs_size, *self.settings.net_arch, self.action_width))
         sizes = self.obs_size + self.action_width, *self.settings.critic_arch
         critics = self._critic.init(sizes, self.settings.n_critics, rng)
-        moments = fresh_moments(adam(self.settings), net)
-        return TD3State(net, net, moments, critics)
+        opt_state = init_opt_state(adam(self.settings), net)
+        return TD3State(net, net, opt_state, critics)
 
-    def explore(self, net: MLP, x: Array, noise: Array) -> Array:
+    def explore(self, net: MLP, x: Obs, noise: Array) -> Array:
         return clip(namespace(x).tanh(net(x)) + self.settings.action_noise * noise, -1.0, 1.0)
 
     def update(
         self, state: TD3State, batch: Batch, noise: Array, pace: Array
     ) -> tuple[TD3State, Array]:
         settings, critic = self.settings, self._critic
-        next_action = jnp.tanh(state.target(batch.next_x + batch.sensor_noise))
+        next_action: Actions = jnp.tanh(state.target(batch.next_x + batch.sensor_noise))
         if self.noise_width:
             limit = settings.target_noise_clip
             smoothing = clip(settings.target_policy_noise * noise, -limit, limit)
@@ -68,12 +68,12 @@ class TD3:
             return -critic.merit(critics.nets[:1], batch, action).mean()
 
         def improve(actor: tuple[MLP, MLP, Any]) -> tuple[MLP, MLP, Any]:
-            net, target, moments = actor
-            net, moments = descend(adam(settings), net, moments, jax.grad(loss_of)(net), pace)
-            return net, critic.follow(net, target, critics.updates), moments
+            net, target, opt_state = actor
+            net, opt_state = descend(adam(settings), net, opt_state, jax.grad(loss_of)(net), pace)
+            return net, critic.follow(net, target, critics.updates), opt_state
 
-        net, target, moments = every(settings.policy_delay, critics.updates, improve, state[:3])
-        return TD3State(net, target, moments, critics), loss
+        net, target, opt_state = every(settings.policy_delay, critics.updates, improve, state[:3])
+        return TD3State(net, target, opt_state, critics), loss
 
     def agent(self, state: TD3State, normaliser: Normaliser) -> Agent:
         return Agent(normaliser, state.net, state.critics.nets[:1], "deterministic")

@@ -12,15 +12,14 @@ from surefoot.core.errors import SurefootError
 from surefoot.core.networks import Pool
 from surefoot.core.options import parse
 from surefoot.core.protocols import Policy
-from surefoot.core.records import Starts, join, take
+from surefoot.core.records import Episodes, Starts, Transitions, join, take
 from surefoot.core.report_settings import ReportSettings
-from surefoot.ensemble.build import visited_states
+from surefoot.core.statistics import summarise
+from surefoot.ensemble.candidates import fit_candidates
 from surefoot.ensemble.delivery import stored_policy
-from surefoot.ensemble.panel import seat
 from surefoot.ensemble.voting import Alone, Ensemble
+from surefoot.envs.rollouts import can_start_wide, draw_starts, rollout
 from surefoot.envs.simulator import Simulator
-from surefoot.evaluation.rollouts import Episodes, can_start_wide, draw_starts, rollout
-from surefoot.evaluation.statistics import summarise
 from surefoot.report.maps import Plane
 from surefoot.report.schema import Figure, Series
 from surefoot.report.stored_figures import (
@@ -67,14 +66,14 @@ class FreshEpisodes:
         except SurefootError as error:
             note += f" The ensemble is left out: {error}" * bool(newest)
         else:
-            played = [self._play(ensemble, starts) for ensemble in ensembles]
+            played = [self._play(ensemble.without_idle_members(), starts) for ensemble in ensembles]
             series.append(self._curve("ensemble", newest, played))
             note += " Earlier ensembles hold every checkpoint up to then." * (len(newest) > 1)
         yield Figure("Learning curves", "lines", "training step", "mean return", series, note=note)
 
     def failure_map(self, source: Source) -> Iterator[Figure]:
         """The wide starts from which the delivered policy fails."""
-        visited = visited_states(self._run, self._simulator, self._settings.seed)
+        visited = self._run.visited_states(self._simulator.state_space, self._settings.seed)
         wide, left = can_start_wide(self._simulator, visited), self._settings.steps - self.steps
         count = min(_STARTS, max(left // (5 * _SHORTEST), 1))
         starts = self._starts(count, left, wide, visited)
@@ -82,12 +81,12 @@ class FreshEpisodes:
         first_obs, ages = np.zeros_like(trails[:, 0]), np.zeros(count, int)
         alive = np.ones(count, bool)
 
-        def watch(episodes: Array, obs: Array, _: Any, outcome: Any) -> None:
+        def watch(episodes: Array, rows: Transitions) -> None:
             new, going = ages[episodes] == 0, episodes[alive[episodes]]
-            first_obs[episodes[new]] = obs[new]
-            trails[going, ages[going] % TRAIL] = obs[alive[episodes]]
+            first_obs[episodes[new]] = rows.obs[new]
+            trails[going, ages[going] % TRAIL] = rows.obs[alive[episodes]]
             ages[going] += 1
-            alive[episodes] &= ~outcome.failed
+            alive[episodes] &= ~rows.failed
 
         failed = self._play(stored_policy(self._run), starts, watch=watch).failed
         if failed.any():
@@ -119,7 +118,7 @@ class FreshEpisodes:
             raise SurefootError("The report's budget cannot hold the episodes. Raise --steps.")
         rng = stream(self._settings.seed, "report", wide)
         starts = draw_starts(self._simulator, count, rng, wide, visited)
-        return starts._replace(cut=np.full_like(starts.cut, min(cap, budget // count)))
+        return starts.cut_at(min(cap, budget // count))
 
     def _length(self, starts: Starts) -> str:
         whole = starts.cut[0] == self._simulator.record.episode_cap
@@ -142,4 +141,6 @@ class FreshEpisodes:
         names = (field.name for field in dataclasses.fields(EnsembleSettings))
         settings = parse(EnsembleSettings, {name: manifest.settings.get(name) for name in names})
         actors, vote = dict(enumerate(earlier.actors())), manifest.results["ensemble"]["vote"]
-        return seat(earlier, actors, [tuple(actors)], vote, settings, self._settings.seed).everyone
+        return fit_candidates(
+            earlier, actors, [tuple(actors)], vote, settings, self._settings.seed
+        ).everyone

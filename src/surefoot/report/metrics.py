@@ -5,8 +5,8 @@ import io
 from collections.abc import Mapping, Sequence
 
 from surefoot.core.errors import import_extra
-from surefoot.runs.derived import is_foreign
 from surefoot.runs.files import write_atomically
+from surefoot.runs.ownership import is_foreign
 from surefoot.runs.run import Run
 
 

@@ -9,8 +9,8 @@ import jinja2
 from surefoot.report import wording
 from surefoot.report.privacy import shareable
 from surefoot.report.schema import Failed, Figure, Table
-from surefoot.runs.derived import is_foreign
 from surefoot.runs.files import write_atomically
+from surefoot.runs.ownership import is_foreign
 
 
 @dataclass(kw_only=True)

@@ -8,35 +8,32 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 from msgspec.structs import replace
 
 from surefoot.core.arrays import Array, stream
-from surefoot.core.errors import BadFile, SurefootError
+from surefoot.core.errors import SurefootError
 from surefoot.core.networks import Agent
 from surefoot.core.options import parse, part
 from surefoot.core.records import Origin, Transitions, join
 from surefoot.core.settings import LearnerSettings, Settings
 from surefoot.core.state_space import StateSpace
+from surefoot.core.statistics import rate_interval
 from surefoot.ensemble.delivery import stored_policy
 from surefoot.ensemble.diversity import diversity_matrix
-from surefoot.ensemble.guard import read_guard, why_no_risk
-from surefoot.evaluation.statistics import rate_interval
-from surefoot.learners.choose import make_learner
+from surefoot.learners import make_learner
 from surefoot.report.maps import Axes, Plane, binned_means
 from surefoot.report.schema import Figure, Series
 from surefoot.report.verdict import evaluation_names, evaluations
-from surefoot.runs.files import read_tensors
 from surefoot.runs.migration import as_trained
 from surefoot.runs.run import Run
+from surefoot.safety.risk import read_risk_model, why_no_risk
 from surefoot.starts.condition import condition_score
 
 _SEGMENTS = 4  # of the log, so that a long run's report costs no more than a short one's
 _DOTS = 500
 TRAIL = 100  # steps shown before a failure
 _STATES, _SIDE = 4096, 16
-_LEARNER = ".memory.learning.state"  # its place among the arrays that a run resumes from
 
 
 class Source:
@@ -124,7 +121,7 @@ def who_acts(source: Source) -> Iterator[Figure]:
     """The member that the vote picks in logged states."""
     if source.run.manifest.policy is None:
         return
-    ensemble, (places, noun) = stored_policy(source.run, "ensemble"), source.places
+    ensemble, (places, noun) = stored_policy(source.run, "ensemble", everyone=True), source.places
     rows = evenly(len(places), _DOTS)
     acting = np.array([*ensemble.checkpoints, -1])[ensemble(source.log.obs[rows]).member]
     if (acting < 0).any():
@@ -215,11 +212,11 @@ def logged_failure(source: Source) -> Iterator[Figure]:
 
 def risk_trail(run: Run, obs: Array, note: str) -> Figure:
     """The stated risk at flat observations, the last of which was followed by a failure."""
-    if (guard := read_guard(run)) is None:
+    if (risk_model := read_risk_model(run)) is None:
         raise SurefootError(why_no_risk(run))
-    risk = guard(obs, stored_policy(run)(obs).action)
+    risk = risk_model(obs, stored_policy(run)(obs).action)
     series = Series("", list(range(-len(obs), 0)), risk.tolist())
-    labels = "steps from the failure", f"risk of failing within {guard.horizon} steps"
+    labels = "steps from the failure", f"risk of failing within {risk_model.horizon} steps"
     return Figure("Risk along a failing episode", "lines", *labels, [series], note=note)
 
 
@@ -265,14 +262,8 @@ def stored_agent(run: Run) -> Agent:
     assert manifest.resume is not None
     settings = part(parse(Settings, as_trained(manifest.settings)), LearnerSettings)
     learner = make_learner(settings, manifest.spaces)
-    tensors = read_tensors(run.path, manifest.resume)
-
-    def stored(path: jax.tree_util.KeyPath, fresh: object) -> object:
-        leaf = tensors.get(_LEARNER + jax.tree_util.keystr(path))
-        if leaf is None or leaf.shape != np.shape(fresh):  # type: ignore[call-overload]
-            raise BadFile(f"The learner stored in {run.path} does not fit the run's settings.")
-        return leaf
-
-    state = jax.tree.map_with_path(stored, learner.init(stream(0, "outline")))
-    actor = run.read_actor(manifest.latest) if manifest.latest else run.actor(-1)
+    # The learner's arrays come first in the memory of either driver.
+    like = {"memory": learner.init(stream(0, "outline"))}
+    state = run.read_resume(manifest.resume, like)["memory"]
+    actor = run.read_model(manifest.latest) if manifest.latest else run.actor(-1)
     return learner.agent(state, actor.normaliser)

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
+from surefoot.core.results import ALONE
 from surefoot.core.settings import EvaluateSettings
-from surefoot.ensemble.critic import ALWAYS
+from surefoot.ensemble.race import NO_RACE
 from surefoot.report.page import Section
 from surefoot.report.schema import Cell, Table
 from surefoot.report.wording import MEASURES, estimate, measures, number
@@ -46,7 +47,7 @@ def acting(run: Run, policy: str | int = "delivered") -> int | None:
         policy = summary.get("delivered", "last")
     if policy == "ensemble":
         members = summary.get("members", ())
-        alone = (summary.get("margin") or 0) >= ALWAYS
+        alone = (summary.get("margin") or 0) >= ALONE
         return summary["favourite"] if alone else members[0] if len(members) == 1 else None
     count = summary["checkpoints"]
     return count - (not run.manifest.latest) if policy == "last" else int(policy) % count
@@ -158,7 +159,7 @@ def _largest(sets: list[Measured]) -> Measured:
 
 def _choice(run: Run) -> str:
     summary = run.summary
-    race = summary.get("race") or {}
+    race = summary.get("race", NO_RACE)
     if summary["status"] == "training" and run.manifest.kept:
         return "The earlier policy, described here, stays delivered until training is over."
     if summary["status"] == "training":

@@ -12,7 +12,7 @@ from surefoot.core.options import parse
 from surefoot.core.protocols import FailureRule
 from surefoot.core.report_settings import ReportSettings
 from surefoot.core.state_space import StateSpace
-from surefoot.envs.reopening import reopen_simulator
+from surefoot.envs.identity.reopening import reopen_simulator
 from surefoot.envs.simulator import Simulator
 from surefoot.envs.task import EnvLike, Task
 from surefoot.report import metrics, stored_figures
@@ -81,7 +81,7 @@ def write_report(
     for run in runs.values() if asked.tensorboard else ():
         metrics.write_events(run)
         metrics.write_csv(run)
-    task = Task(env, failure, state_space)  # type: ignore[arg-type]
+    task = Task(env, failure, state_space)
     sections, steps = [], 0
     for name, item in opened.items():
         if isinstance(item, Run):

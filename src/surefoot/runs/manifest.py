@@ -14,8 +14,8 @@ from msgspec import Meta, Struct, field
 
 from surefoot.core.errors import BadFile
 from surefoot.core.options import Natural
+from surefoot.core.records import FOLDED, Identity, TaskRecord, digest, salted
 from surefoot.core.spaces import MAX_SIZE, Part, Spaces
-from surefoot.core.task_record import FOLDED, Identity, TaskRecord, digest, salted
 from surefoot.runs.privacy import cleaned
 
 FORMAT = 2

@@ -1,4 +1,4 @@
-"""Which files in a folder are Surefoot's: those that one of its manifests or journals lists."""
+"""Which files are Surefoot's: those that its manifests or journals list, and its own pages."""
 
 import os
 import re
@@ -6,13 +6,31 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from surefoot.core.errors import BadFile, SurefootError
-from surefoot.runs.derived import DERIVED, is_foreign
 from surefoot.runs.files import partial_path
 from surefoot.runs.manifest import FILE_PATTERN, NAME, read_manifest
 
+DERIVED = ("report.html", "metrics.csv")
+_PAGE = "· Surefoot</title>".encode()
+_TABLE = re.compile(rb"step(,episodes,episode_return,.*|,num_timesteps)?\r\n")
 FOLDERS = ("checkpoints", "log", "policy", "resume")
 REPLACED = "replaced.json"  # the manifest of an overwritten run, until its successor is trained
 WRITTEN = ".written"
+
+
+def is_foreign(path: Path) -> bool:
+    """Whether something lies at `path` that is no report or table of metrics of ours."""
+    if not path.is_file():
+        return os.path.lexists(path)
+    with path.open("rb") as file:
+        head = file.read(4096)
+    return not (_TABLE.match(head) if path.suffix == ".csv" else _PAGE in head)
+
+
+def remove_derived(folder: Path) -> None:
+    """Remove a run's report and metrics, once they describe another run."""
+    for name in DERIVED:
+        if not is_foreign(folder / name):
+            (folder / name).unlink(missing_ok=True)
 
 
 class Written:

@@ -2,23 +2,27 @@
 
 import copy
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from surefoot.core.arrays import Array
+from surefoot.core.arrays import Array, PerRow, States, stream
 from surefoot.core.errors import BadFile, SurefootError
-from surefoot.core.networks import MLP, Actor, Normaliser
-from surefoot.core.readout import Readout
+from surefoot.core.networks import Actor
+from surefoot.core.pytrees import Model
 from surefoot.core.records import Transitions, join, take
+from surefoot.core.results import Built, Summary
+from surefoot.core.settings import TrainedWith
+from surefoot.core.state_space import StateSpace
 from surefoot.runs.files import read_tensors
 from surefoot.runs.manifest import Manifest, Segment, Stored, read_manifest
-from surefoot.runs.trees import from_tensors
+from surefoot.runs.migration import upgraded_resume
+from surefoot.runs.trees import from_numbered, from_tensors
 
-ACTOR_CLASSES = (Actor, MLP, Normaliser, Readout)
 RunLike = str | os.PathLike[str]
 APART = ("evaluation", "repeated", "check")  # ledger purposes that cannot influence the policy
 
@@ -48,10 +52,10 @@ class Run:
         return sum(count for purpose, count in self.ledger.items() if purpose not in APART)
 
     @property
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Summary:
         """What was delivered and why, how it did, and where the steps went."""
         manifest = self.manifest
-        ensemble = manifest.results.get("ensemble", {})
+        ensemble: Built = manifest.results.get("ensemble", {})
         if manifest.kept and ensemble.get("delivered") == "last":
             ensemble = ensemble | {"delivered": self.index_of(manifest.kept)}
         return {
@@ -75,6 +79,31 @@ class Run:
         stored = sum(segment.rows for segment in self.manifest.log)
         return stored if self._last_row is None else min(stored, self._last_row)
 
+    @property
+    def trained_with(self) -> TrainedWith:
+        """The settings that later stages read."""
+        try:
+            return msgspec.convert(self.manifest.settings, TrainedWith)
+        except msgspec.ValidationError as error:
+            raise BadFile(f"The settings stored in {self.path} are damaged: {error}") from error
+
+    @property
+    def windows(self) -> Annotated[Array, "checkpoints 2"]:
+        """The first row of the log that each checkpoint owns, and the row after its last."""
+        steps = [0, *(entry.step for entry in self.manifest.checkpoints)]
+        edges = np.maximum.accumulate(np.minimum(steps, self.rows))
+        return np.column_stack([edges[:-1], edges[1:]])
+
+    def window_sums(self, columns: Callable[[Transitions], tuple[PerRow, PerRow]]) -> Array:
+        """(2, checkpoints + 1): two columns' sums in each window, then in the rows after them."""
+        edges, first, totals = self.windows[:, 1], 0, np.zeros((2, len(self.windows) + 1))
+        for piece in self.pieces():
+            owner = np.searchsorted(
+                edges, np.arange(first, first := first + len(piece.obs)), "right"
+            )
+            totals = totals + [np.bincount(owner, c, len(edges) + 1) for c in columns(piece)]
+        return totals
+
     def until(self, step: int) -> "Run":
         """A view of the checkpoints and log that existed at `step`."""
         view = copy.copy(self)
@@ -97,16 +126,21 @@ class Run:
                 f"{self.path} holds {len(entries)} checkpoints, so there is none at index {index}. "
                 + ("They count from 0." if entries else "Train on with --resume.")
             )
-        return self.read_actor(entries[index].file)
+        return self.read_model(entries[index].file)
 
     def index_of(self, file: Stored) -> int:
         """The checkpoint in a file. A policy from between checkpoints counts as the next."""
         files = [entry.file for entry in self.manifest.checkpoints]
         return [*files, file].index(file)
 
-    def read_actor(self, file: Stored) -> Actor:
-        """The policy in one file."""
-        return from_tensors(read_tensors(self.path, file), ACTOR_CLASSES, self.path / file.path)
+    def read_model(self, file: Stored, kind: type[Model] = Actor) -> Any:
+        """The model in one file."""
+        return from_tensors(read_tensors(self.path, file), kind, self.path / file.path)
+
+    def read_resume(self, file: Stored, like: Mapping[str, Any]) -> dict[str, Any]:
+        """The groups of arrays that training goes on from, with the structure of `like`."""
+        tensors = upgraded_resume(read_tensors(self.path, file))
+        return from_numbered(tensors, like, ("queue", "snapshot"), self.path / file.path)
 
     def actors(self) -> list[Actor]:
         """Every checkpoint, oldest first."""
@@ -134,6 +168,13 @@ class Run:
             if len(inside):
                 found.append(take(self.read_segment(segment), inside - offset))
         return self._joined(found)
+
+    def visited_states(self, space: StateSpace | None, seed: int) -> States:
+        """Logged states that can stand in for a box of wide starts, where `space` has none."""
+        if space is None or space.has_box or not self.rows:
+            return ()
+        log = self.sample(4096, stream(seed, "visited"))
+        return log.state[~log.failed]
 
     def read_segment(self, segment: Segment) -> Transitions:
         """One file of the log."""

@@ -9,24 +9,30 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Self
 
-import jax
 import numpy as np
 
 from surefoot.core.arrays import Array
 from surefoot.core.errors import BadFile, BadNumber, SurefootError
 from surefoot.core.networks import Actor
+from surefoot.core.pytrees import is_finite
 from surefoot.core.records import Transitions, join, take
 from surefoot.envs.simulator import Simulator
 from surefoot.runs import manifest as manifests
-from surefoot.runs.derived import remove_derived
 from surefoot.runs.files import encode_tensors, write_atomically
 from surefoot.runs.locking import locked
 from surefoot.runs.manifest import Checkpoint, Manifest, Segment, Stored
-from surefoot.runs.odometer import Odometer, forget_steps, lost_steps
-from surefoot.runs.ownership import FOLDERS, REPLACED, WRITTEN, Written, listed_in
-from surefoot.runs.ownership import check_free as check_free
+from surefoot.runs.ownership import (
+    FOLDERS,
+    REPLACED,
+    WRITTEN,
+    Written,
+    check_free,
+    listed_in,
+    remove_derived,
+)
 from surefoot.runs.privacy import without_paths
 from surefoot.runs.run import Run, RunLike
+from surefoot.runs.step_counter import StepCounter, forget_steps, lost_steps
 from surefoot.runs.trees import to_tensors
 
 SEGMENT_BYTES = 4 << 20
@@ -98,9 +104,9 @@ class RunWriter:
         return self._lock.is_locked and not getattr(self._lock, "compromise", None)
 
     @cached_property
-    def odometer(self) -> Odometer:
+    def step_counter(self) -> StepCounter:
         """Count each step here as it is taken, and a crash cannot hide it from the ledger."""
-        return Odometer(self.path, sum(self.manifest.ledger.values()))
+        return StepCounter(self.path, sum(self.manifest.ledger.values()))
 
     @property
     def run(self) -> Run:
@@ -129,15 +135,16 @@ class RunWriter:
         if (text := without_paths(text)) not in self.manifest.notes:
             self.manifest.notes.append(text)
 
-    def append(self, transitions: Transitions) -> None:
-        """Add rows to the log. The caller counts them in the ledger."""
-        self._unwritten.append(transitions)
+    def append(self, rows: Transitions) -> Transitions:
+        """Add rows to the log, and return them as logged. The caller counts them in the ledger."""
+        self._unwritten.append(rows._replace(reward=rows.reward.astype(np.float32)))
+        return self._unwritten[-1]
 
     def add_checkpoint(
         self, step: int, actor: Actor, metrics: Mapping[str, float | None] | None = None
     ) -> None:
         """Keep a policy, which owns the log up to row `step`."""
-        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(actor)):
+        if not is_finite(actor):
             raise BadNumber(
                 f"The policy's weights hold NaN or infinity at step {step:,}: the learner "
                 "diverged. Lower `learning_rate`, or check the scale of the rewards."
@@ -179,8 +186,8 @@ class RunWriter:
         if not self._stored:
             remove_derived(self.path)
         self._stored, self._listed = True, listed
-        if "odometer" in vars(self):
-            self.odometer.catch_up(sum(self.manifest.ledger.values()))
+        if "step_counter" in vars(self):
+            self.step_counter.catch_up(sum(self.manifest.ledger.values()))
         else:
             forget_steps(self.path)
         if not unfinished and self._spared is not None:
@@ -201,7 +208,7 @@ class RunWriter:
         """Fall back to the last commit, count the steps taken since, and say what is left."""
         with suppress(OSError, BadFile):  # on a full disk, the next writer counts them
             manifest = self._read_settled()
-            if "odometer" in vars(self):
+            if "step_counter" in vars(self):
                 write_atomically(self.path / manifests.NAME, manifests.encode_manifest(manifest))
             if manifest.resume and manifest.status != "complete":
                 error.add_note(

@@ -72,7 +72,7 @@ class Design:
 class Statistics:
     """`VecNormalize`'s view of observations, by Dict key, or under None for a plain Box."""
 
-    moments: Mapping[str | None, tuple[Array, Array]]  # mean and variance
+    mean_and_variance: Mapping[str | None, tuple[Array, Array]]  # mean and variance
     epsilon: float
     limit: float
 
@@ -224,13 +224,13 @@ class Snapshot:
     def _moments(self) -> Array:
         """Each coordinate's mean, from the run's centre; its scale; and 1 if it has statistics."""
         statistics = self.statistics or Statistics({}, 0.0, np.inf)
-        unused, blocks = dict(statistics.moments), []
+        unused, blocks = dict(statistics.mean_and_variance), []
         for part in self.spaces.observation:
-            moments = unused.pop(str(part.path[0]) if part.path else None, None)
-            if moments is None:
+            mean_and_variance = unused.pop(str(part.path[0]) if part.path else None, None)
+            if mean_and_variance is None:
                 blocks.append(np.tile([[0.0], [1.0], [0.0]], part.size))
                 continue
-            mean, variance = map(np.ravel, moments)
+            mean, variance = map(np.ravel, mean_and_variance)
             if not len(mean) == len(variance) == part.size:
                 raise _mismatch(f"its statistics are for {len(mean)} numbers, not {part.size}")
             scale = np.sqrt(variance + statistics.epsilon)

@@ -15,12 +15,13 @@ from surefoot.core.options import parse
 from surefoot.core.protocols import FailureRule
 from surefoot.core.records import Origin, Transitions, take
 from surefoot.core.state_space import StateSpace
-from surefoot.envs.centring import centre_sensors
 from surefoot.envs.simulator import Simulator
+from surefoot.envs.spaces import centre_sensors
 from surefoot.envs.task import EnvLike, Task, open_simulator
 from surefoot.runs.manifest import Manifest
+from surefoot.runs.ownership import check_free
 from surefoot.runs.run import Run, RunLike
-from surefoot.runs.writer import RunWriter, check_free, unused_folder
+from surefoot.runs.writer import RunWriter, unused_folder
 from surefoot.sb3.archives import Saved, read_saved, read_weights
 from surefoot.sb3.collect import collect
 from surefoot.sb3.convert import Snapshot

@@ -13,19 +13,21 @@ from stable_baselines3.common.callbacks import BaseCallback
 from surefoot.core.errors import SurefootError
 from surefoot.core.options import parse
 from surefoot.core.protocols import FailureRule
+from surefoot.core.pytrees import is_finite
 from surefoot.core.records import Origin
 from surefoot.core.spaces import Spaces
+from surefoot.data.episodes import Episode, History, episode_metrics
 from surefoot.envs.task import EnvLike, Task
 from surefoot.runs.manifest import Manifest
+from surefoot.runs.ownership import check_free
 from surefoot.runs.run import Run, RunLike
 from surefoot.runs.trees import to_tensors
-from surefoot.runs.writer import RunWriter, check_free
+from surefoot.runs.writer import RunWriter
 from surefoot.sb3.convert import DEFAULT_GAMMA, Snapshot, Statistics, read_design
 from surefoot.sb3.rows import EpisodeQueue
 from surefoot.sb3.settings import MOST_CHECKPOINTS, RecorderSettings
 from surefoot.sb3.sources import WrapperSource, open_source
 from surefoot.sb3.wrapper import Briefing
-from surefoot.starts.history import Episode, History
 from surefoot.training.interrupts import deferred_interrupts
 
 _COMMIT_SECONDS = 1.0
@@ -60,7 +62,7 @@ class Recorder(BaseCallback):
     ) -> None:
         super().__init__()
         self.out, self._overwrite = Path(out).expanduser(), overwrite
-        self._task = Task(env, failure)  # type: ignore[arg-type]
+        self._task = Task(env, failure)
         self._settings = parse(RecorderSettings, settings)
         check_free(self.out, overwrite)
         self._open = self._begun = False
@@ -207,8 +209,8 @@ class Recorder(BaseCallback):
         normalize, statistics = self.model.get_vec_normalize_env(), None
         if normalize and normalize.norm_obs:
             by_key: Any = rms if isinstance(rms := normalize.obs_rms, dict) else {None: rms}
-            moments = {key: (item.mean, item.var) for key, item in by_key.items()}
-            statistics = Statistics(moments, normalize.epsilon, float(normalize.clip_obs))
+            mean_and_variance = {key: (item.mean, item.var) for key, item in by_key.items()}
+            statistics = Statistics(mean_and_variance, normalize.epsilon, float(normalize.clip_obs))
         return Snapshot(self._design, tensors, statistics, spaces or self._source.spaces)
 
     def _check_conversion(self, obs: Any, spaces: Spaces) -> None:
@@ -243,24 +245,14 @@ class Recorder(BaseCallback):
             ended += [episode for episode in history.episodes if episode.ended]
             history.episodes[:] = [e for e in history.episodes[-1:] if not e.ended]
 
-        def mean(field: str) -> float | None:
-            return float(np.mean([getattr(e, field) for e in ended])) if ended else None
-
-        metrics = {
-            "episodes": float(len(ended)),
-            "episode_return": mean("total_reward"),
-            "episode_length": mean("length"),
-            "failure_rate": None if self._source.task.record.failure == "none" else mean("failed"),
-            "chosen_share": mean("chosen"),
-            "num_timesteps": float(self.model.num_timesteps),
-        }
+        metrics = episode_metrics(ended, self._source.task.record.failure != "none")
+        metrics["num_timesteps"] = float(self.model.num_timesteps)
         self._writer.add_checkpoint(self._logged, self._snapshot().actor(), metrics)
         self._kept = self._logged, self._updates
 
     def _commit(self) -> None:
         self._file(unfinished=False)
-        actor = to_tensors(self._snapshot().actor())
-        if all(np.isfinite(tensor).all() for tensor in actor.values()):
-            self._writer.manifest.latest = self._writer.store("resume/actor", actor)
+        if is_finite(actor := self._snapshot().actor()):
+            self._writer.manifest.latest = self._writer.store("resume/actor", to_tensors(actor))
         self._writer.commit()
         self._deadline = time.monotonic() + _COMMIT_SECONDS

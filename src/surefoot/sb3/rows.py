@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from surefoot.core.arrays import Array
-from surefoot.core.records import Origin, Transitions, join, take
+from surefoot.core.records import Origin, Transitions, join, take, transitions
 from surefoot.core.spaces import Spaces
 
 
@@ -55,31 +55,6 @@ def _steps_since_end(rows: Transitions) -> Array:
     return ago[np.searchsorted(ends, np.arange(len(rows.obs)))]
 
 
-def stateless_rows(
-    obs: Array,
-    action: Array,
-    reward: Array,
-    next_obs: Array,
-    terminated: Array,
-    truncated: Array,
-    failed: Array,
-    origin: Array,
-) -> Transitions:
-    """Rows for steps that were seen from outside the simulator, with no state and no score."""
-    return Transitions(
-        obs=np.asarray(obs, np.float32),
-        action=np.asarray(action, np.float32),
-        reward=np.asarray(reward, np.float32),
-        next_obs=np.asarray(next_obs, np.float32),
-        terminated=np.asarray(terminated, bool),
-        truncated=np.asarray(truncated, bool),
-        failed=np.asarray(failed, bool),
-        origin=np.array(origin, np.int8),
-        score=np.full(len(obs), np.nan, np.float32),
-        state=np.zeros((len(obs), 0)),
-    )
-
-
 def pack(obs: Array, next_obs: Array, action: Array, scalars: Sequence[Any], state: Array) -> bytes:
     """One step as bytes, which cost little to copy or to send. `unpack` names the scalars."""
     return np.concatenate([obs, next_obs, np.ravel(action), scalars, state], dtype=float).tobytes()
@@ -91,9 +66,9 @@ def unpack(steps: Sequence[bytes], spaces: Spaces) -> Transitions:
     ends = np.cumsum([spaces.obs_size, spaces.obs_size, spaces.action_width, 6])
     obs, next_obs, action, scalars, state = np.split(table, ends, axis=1)
     reward, terminated, truncated, failed, origin, score = scalars.T
-    flags = terminated, truncated, failed, origin
-    rows = stateless_rows(obs, spaces.from_env(action), reward, next_obs, *flags)
-    return rows._replace(score=score.astype(np.float32), state=state.copy())
+    flags = terminated, truncated, failed, origin, state.copy()
+    rows = transitions(obs, spaces.from_env(action), reward, next_obs, *flags)
+    return rows._replace(score=score.astype(np.float32))
 
 
 def select(obs: Any, index: Any) -> Any:

@@ -9,15 +9,14 @@ import numpy as np
 
 from surefoot.core.arrays import Array
 from surefoot.core.errors import BadFile, SurefootError
-from surefoot.core.records import Origin, Transitions
-from surefoot.core.spaces import Part, Spaces
+from surefoot.core.records import Origin, Transitions, transitions
+from surefoot.core.spaces import MAX_SIZE, Part, Spaces
 from surefoot.envs import known
-from surefoot.envs.describe import MAX_SIZE
 from surefoot.envs.simulator import Simulator
 from surefoot.sb3.archives import MAX_DATA_BYTES, check_size
 from surefoot.sb3.convert import Statistics
 from surefoot.sb3.pickles import as_array, as_arrays, as_number, read_pickle, reading
-from surefoot.sb3.rows import select, stateless_rows
+from surefoot.sb3.rows import select
 
 MAX_MODELS = 10_000
 _NUMBERED = re.compile(r"(.*)_(\d+)_steps")
@@ -88,14 +87,17 @@ def read_statistics(path: Path) -> Statistics | None:
         if not state["norm_obs"]:
             return None
         by_key = rms if isinstance(rms := state["obs_rms"], dict) else {None: rms}
-        moments = {
+        mean_and_variance = {
             key: (as_array(item.state["mean"]), as_array(item.state["var"]))
             for key, item in by_key.items()
         }
         epsilon, limit = as_number(state["epsilon"]), as_number(state["clip_obs"])
-        if sum(mean.size + variance.size for mean, variance in moments.values()) > 2 * MAX_SIZE:
+        if (
+            sum(mean.size + variance.size for mean, variance in mean_and_variance.values())
+            > 2 * MAX_SIZE
+        ):
             raise BadFile(f"It is past the limit of {MAX_SIZE:,} observed numbers.")
-        for mean, variance in moments.values():
+        for mean, variance in mean_and_variance.values():
             if mean.shape != variance.shape:
                 raise ValueError("its means and variances differ in shape")
             scales = variance + epsilon
@@ -103,7 +105,7 @@ def read_statistics(path: Path) -> Statistics | None:
                 raise ValueError("its statistics are not finite and positive")
         if not limit > 0:
             raise ValueError("`clip_obs` is not positive")
-        return Statistics(moments, epsilon, limit)
+        return Statistics(mean_and_variance, epsilon, limit)
 
 
 def read_buffer(path: Path, simulator: Simulator) -> list[Transitions]:
@@ -132,7 +134,7 @@ def read_buffer(path: Path, simulator: Simulator) -> list[Transitions]:
             at, spaces = (order, index), simulator.spaces
             raw, next_raw = select(obs, at), select(next_obs, at)
             ended, cut = done[at] > 0, timeout[at] > 0
-            rows = stateless_rows(
+            rows = transitions(
                 spaces.flatten(raw)[0],
                 action[at].reshape(len(order), spaces.action_width),
                 reward[at],

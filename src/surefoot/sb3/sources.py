@@ -17,16 +17,15 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper
 
 from surefoot.core.errors import BadNumber, SurefootError
 from surefoot.core.protocols import FailureRule
-from surefoot.core.records import Origin, Transitions
+from surefoot.core.records import Origin, Transitions, transitions
 from surefoot.core.spaces import Spaces
-from surefoot.envs.alterations import alterations
-from surefoot.envs.describe import describe
+from surefoot.envs.checker import Checked, ignored_mask
+from surefoot.envs.identity.parameters import alterations
+from surefoot.envs.identity.reopening import UNSEEN
 from surefoot.envs.known import InnerRule
-from surefoot.envs.naming import make_registered
-from surefoot.envs.quick_check import Checked, ignored_mask
-from surefoot.envs.reopening import UNSEEN
-from surefoot.envs.task import DEFAULT_CAP, Task, open_simulator
-from surefoot.sb3.rows import select, stack, stateless_rows, unpack
+from surefoot.envs.spaces import describe
+from surefoot.envs.task import DEFAULT_CAP, Task, make_registered, open_simulator
+from surefoot.sb3.rows import select, stack, unpack
 from surefoot.sb3.tasks import (
     MONITORS,
     Description,
@@ -118,7 +117,7 @@ class VectorSource:
         for index in range(self._vector.num_envs):
             obs, action, reward, next_obs, *flags = (select(c, np.s_[:, index]) for c in columns)
             obs, next_obs = spaces.flatten(obs)[0], spaces.flatten(next_obs)[0]
-            rows = stateless_rows(obs, spaces.from_env(action), reward, next_obs, *flags)
+            rows = transitions(obs, spaces.from_env(action), reward, next_obs, *flags)
             for name in ("reward", "next_obs", "obs", "action"):
                 if not np.isfinite(getattr(rows, name)).all():
                     raise BadNumber(

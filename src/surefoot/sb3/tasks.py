@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
+from surefoot.core.records import TaskRecord
 from surefoot.core.spaces import Spaces
-from surefoot.core.task_record import TaskRecord
+from surefoot.envs.checker import Checked
 from surefoot.envs.inspection import TRANSPARENT
-from surefoot.envs.quick_check import Checked
 from surefoot.envs.simulator import Simulator
 
 MONITORS = ("Monitor", "RecordEpisodeStatistics")

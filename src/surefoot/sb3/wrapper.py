@@ -9,24 +9,24 @@ import numpy as np
 
 from surefoot.core.arrays import stream
 from surefoot.core.errors import SurefootError
-from surefoot.core.imports import import_named, is_import_path
+from surefoot.core.imports import split_functions
 from surefoot.core.networks import Agent
 from surefoot.core.options import parse
 from surefoot.core.protocols import FailureRule
 from surefoot.core.records import Origin, Starts, own_starts, take
-from surefoot.core.settings import StartSettings
+from surefoot.core.settings import LearnerSettings, StartSettings
 from surefoot.core.spaces import Spaces
 from surefoot.core.state_space import StateSpace
-from surefoot.envs.centring import centre_sensors
+from surefoot.data.episodes import History
+from surefoot.envs.checker import Checked, check_or_drop
 from surefoot.envs.inspection import wrappers
-from surefoot.envs.quick_check import Checked, check_or_drop
 from surefoot.envs.simulator import Simulator
+from surefoot.envs.spaces import centre_sensors
 from surefoot.envs.task import EnvLike, Task, open_simulator
 from surefoot.sb3.rows import pack, unpack
 from surefoot.sb3.tasks import MONITORS, Description, as_registered
 from surefoot.starts.choose import make_selector, next_starts
 from surefoot.starts.context import StartContext
-from surefoot.starts.history import History
 
 _QUEUE_STEPS = 256  # starts that were chosen longer ago are stale
 _UNFILED_ROWS = 4096
@@ -101,13 +101,12 @@ class ChooseStarts(gym.Wrapper):
             )
         simulator = open_simulator(Task(env, failure, state_space), compiled=False)
         super().__init__(simulator.env)
-        starts = settings.get("starts")
-        if isinstance(starts, str) and is_import_path(starts):
-            starts = import_named(starts)
-        custom = starts if callable(starts) else None
-        self._settings = parse(StartSettings, settings | ({"starts": "custom"} if custom else {}))
+        given, functions = split_functions(settings)
+        self._settings = parse(StartSettings, given)
         self._checked = _check_unseen(simulator, chooses=self._settings.starts != "env")
-        self._selector = make_selector(self._settings, simulator.state_space, custom)
+        self._selector = make_selector(
+            self._settings, simulator.state_space, functions.get("starts")
+        )
         self._simulator, self._record = simulator, as_registered(simulator)
         monitors = [layer for layer in wrappers(self.env) if type(layer).__name__ in MONITORS]
         self._cut = _Cut(monitors[-1].env if monitors else self.env)
@@ -116,7 +115,7 @@ class ChooseStarts(gym.Wrapper):
         self._applies_cap = not isinstance(env, gym.Env)  # an instance brings its own limit
         simulator.env = self._overheard = _Overheard(simulator.env)
         self._history, self._seed = History(), secrets.randbits(63)
-        self._briefing, self._briefed_at = Briefing(None, 0.99, 0.0, 0.0), 0
+        self._briefing, self._briefed_at = Briefing(None, LearnerSettings.gamma, 0.0, 0.0), 0
         self._queue: Starts | None = None
         self._queued_at = self._steps = 0
         self._unfiled: list[bytes] = []
@@ -159,7 +158,7 @@ class ChooseStarts(gym.Wrapper):
                 self._file()
             self._opening = Origin.FOLLOWS, np.nan
         self._obs = next_obs
-        return raw, reward, terminated, truncated, info
+        return raw, reward, bool(terminated), truncated, info
 
     # The recorder calls the next four through `VecEnv.env_method`, perhaps from another process.
 

@@ -15,17 +15,27 @@ import numpy as np
 
 from surefoot.core.arrays import Array
 from surefoot.core.records import Starts, own_starts, starts_at
-from surefoot.starts.candidates import before_failures, from_visits
+from surefoot.core.settings import caution_share
+from surefoot.data.episodes import History
+from surefoot.starts.condition import condition_score
 from surefoot.starts.context import StartContext
-from surefoot.starts.history import History
-from surefoot.starts.pushes import chained
-from surefoot.starts.selectors import QUEUE, Scored, uniform
+from surefoot.starts.selectors import (
+    QUEUE,
+    Scored,
+    before_failures,
+    draw_by_rank,
+    from_visits,
+    uniform,
+)
 
 _OWN_SHARES = (0.25, 0.5)  # of the steps, at the run's beginning and end
 _SHORTEST, _LONGEST = 10, 1000
 _MOST_REPLAYED = 0.5  # of chosen starts, when every own episode fails
 _PUSHED = 0.125  # of chosen starts in a box, whose own draws vary velocities far more
 _RECENT_EPISODES = 100
+_CHAINS = 100  # a chain of pushes lasts about this share of the steps so far
+_SHORTEST_CHAIN, _LONGEST_CHAIN = 100, 1000
+_SCORED_STEPS = 32
 
 
 def auto(context: StartContext) -> Starts | None:
@@ -54,7 +64,7 @@ def auto(context: StartContext) -> Starts | None:
         # An own episode that never ends would otherwise swallow the rest of the budget.
         horizon = max(history.steps // 3, 5 * _SHORTEST)
         starts = own_starts(2, context.state_size, context.rng)
-    return starts._replace(cut=np.full_like(starts.cut, horizon))
+    return starts.cut_at(horizon)
 
 
 def _varied(states: Array, context: StartContext) -> Array:
@@ -69,3 +79,30 @@ def _varied(states: Array, context: StartContext) -> Array:
 def _own_failure_rate(history: History) -> float:
     own = [episode.failed for episode in history.episodes[-_RECENT_EPISODES:] if not episode.chosen]
     return float(np.mean(own[-10:])) if own else 0.0
+
+
+def chained(context: StartContext) -> Starts:
+    """One start: where the last episode was cut, pushed, or else an own reset.
+
+    Chains are short at first, since a robot that lies on its back teaches nothing. The row
+    before a push is a truncation, so the learner never has to predict one.
+    """
+    history, rng, settings = context.history, context.rng, context.settings
+    starts = own_starts(1, context.state_size, rng)
+    if history.steps - history.chosen_steps < (context.own_share or 0) * (history.steps + 1):
+        return starts
+    last = history.episodes[-1] if history.episodes else None
+    chain = np.clip(history.steps / _CHAINS, _SHORTEST_CHAIN, _LONGEST_CHAIN)
+    if last and not (last.terminated or last.failed) and rng.random() * chain > last.length:
+        recent, row, score = history.recent(), -1, np.nan
+        if settings.push_at == "condition":
+            rows = -1 - np.arange(_SCORED_STEPS) % last.length
+            scores = context.score(condition_score, recent.obs[rows])
+            (best,) = draw_by_rank(scores, 1, rng)
+            row, score = rows[best], scores[best]
+        size = settings.push_size * caution_share(context.progress)
+        state = context.state_space.pushed(recent.state[[row]], recent.state[::4], size, rng)
+        if context.state_space.allows(state)[0]:
+            starts = starts_at(state, rng, score)
+    cut = min(rng.geometric(settings.push_rate), _LONGEST_CHAIN)
+    return starts.cut_at(cut)

@@ -6,15 +6,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from surefoot.core.arrays import Array
+from surefoot.core.arrays import Array, Obs
 from surefoot.core.networks import Agent, lowest_q, split_gaussian
-from surefoot.core.precision import jit32
+from surefoot.core.pytrees import jit32
 
 SAMPLED_ACTIONS = 4  # Algorithm 1's n
 _SMALLEST_VALUE = 1e-6
 
 
-def state_value(agent: Agent, x: Array, out: Array, noise: Array) -> Array:
+def state_value(agent: Agent, x: Obs, out: Array, noise: Array) -> Array:
     """V of each row, as a function of `out`, the output of the agent's network.
 
     For a Gaussian policy this is Algorithm 1's sum of Q(s, a) p(a). The drawn actions are held
@@ -37,7 +37,7 @@ def state_value(agent: Agent, x: Array, out: Array, noise: Array) -> Array:
 
 
 @jit32
-def condition_numbers(agent: Agent, obs: Array, noise: Array) -> Array:
+def condition_numbers(agent: Agent, obs: Obs, noise: Array) -> Array:
     """|dV/dθ| / |V| for every observation, in one backward pass.
 
     One state's gradient for a dense layer is an outer product, so its squared norm is
@@ -46,7 +46,7 @@ def condition_numbers(agent: Agent, obs: Array, noise: Array) -> Array:
     net, x = agent.net, agent.normaliser(obs)
 
     def total_value(nudges: list[Array]) -> tuple[Array, tuple[Array, list[Array]]]:
-        signal, input_norms = x, []
+        signal, input_norms = x, list[Array]()
         for layer, nudge in enumerate(nudges):
             signal = net.activate(signal) if layer else signal
             input_norms.append(jnp.sum(signal**2, axis=-1) + 1)
@@ -61,7 +61,7 @@ def condition_numbers(agent: Agent, obs: Array, noise: Array) -> Array:
     return jnp.sqrt(squared) / jnp.maximum(jnp.abs(value), _SMALLEST_VALUE)
 
 
-def condition_score(agent: Agent, obs: Array, rng: np.random.Generator) -> Array:
+def condition_score(agent: Agent, obs: Obs, rng: np.random.Generator) -> Array:
     """The default score: `condition_numbers`, with freshly drawn actions."""
     width = agent.net.biases[-1].shape[-1] // 2
     noise = rng.standard_normal((SAMPLED_ACTIONS, width), np.float32)

@@ -6,14 +6,14 @@ from typing import Protocol
 
 import numpy as np
 
-from surefoot.core.arrays import Array
+from surefoot.core.arrays import Array, Obs, States
 from surefoot.core.errors import SurefootError
 from surefoot.core.networks import Agent
 from surefoot.core.records import Starts
 from surefoot.core.settings import StartSettings
 from surefoot.core.spaces import Spaces
 from surefoot.core.state_space import StateSpace
-from surefoot.starts.history import History
+from surefoot.data.episodes import History
 
 Score = Callable[[Agent, Array, np.random.Generator], Array]
 """`(agent, obs, rng) -> scores`, for a batch of flat observations. Higher is chosen sooner."""
@@ -42,7 +42,7 @@ class StartContext:
             return first
         return (first or 0.0) * (1 - self.progress) + final * self.progress
 
-    def observe(self, states: Array) -> Array:
+    def observe(self, states: States) -> Array:
         """The flat observations of a batch of states."""
         assert self.state_space.observe is not None
         obs, _ = self.spaces.flatten(self.state_space.observe(states))
@@ -53,7 +53,7 @@ class StartContext:
             )
         return obs
 
-    def score(self, score: Score, obs: Array) -> Array:
+    def score(self, score: Score, obs: Obs) -> Array:
         """Apply a score to observations, and check its result."""
         scores = np.asarray(score(self.agent(), obs, self.rng), np.float32)
         if scores.shape != (len(obs),) or not np.isfinite(scores).all():

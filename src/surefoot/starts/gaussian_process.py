@@ -12,9 +12,9 @@ from surefoot.core.errors import SurefootError
 from surefoot.core.records import Starts, starts_at
 from surefoot.core.settings import StartSettings
 from surefoot.core.state_space import StateSpace
-from surefoot.starts.candidates import box_is_scorable, from_visits
 from surefoot.starts.condition import condition_score
 from surefoot.starts.context import Score, StartContext
+from surefoot.starts.selectors import box_is_scorable, from_visits
 
 MAX_POINTS = 4096  # the fit is cubic in the number of points
 _SCORE_NOISE = 0.05  # as a share of the scores' variance

@@ -3,30 +3,31 @@
 import dataclasses
 import math
 from itertools import pairwise
-from typing import Any
+from typing import TypedDict
 
 import msgspec
 
 from surefoot.core.errors import BadFile, SurefootError
+from surefoot.core.imports import Functions
 from surefoot.core.options import Count
 from surefoot.core.settings import Settings
 from surefoot.core.spaces import Spaces
 from surefoot.ensemble.build import Reserve, reserve
-from surefoot.ensemble.delivery import steps_to_keep_risk
-from surefoot.ensemble.recipe import check_recipe
+from surefoot.ensemble.candidates import check_recipe
 from surefoot.envs.simulator import Simulator
 from surefoot.runs.writer import RunWriter
+from surefoot.safety.calibration import steps_to_keep_risk
 
 _MOST_WEIGHTS = 50_000_000  # of one network
 _MOST_ROUND = 1 << 28  # numbers drawn for one round of updates
 _MOST_REPLAY_BYTES = 32 << 30
 
 
-def check_job(settings: Settings, simulator: Simulator) -> Reserve:
+def check_job(settings: Settings, simulator: Simulator, functions: Functions) -> Reserve:
     """Refuse a job that cannot be done, before any step. Returns the shares to reserve."""
     has_failure_rule = simulator.failure is not None
     _check_sizes(settings, simulator.spaces)
-    check_recipe(settings, simulator.spaces, has_failure_rule)
+    check_recipe(settings, simulator.spaces, has_failure_rule, functions)
     reserved = reserve(settings, settings.steps, has_failure_rule)
     _check_budget(settings, reserved)
     return reserved
@@ -69,7 +70,12 @@ def plan_steps(writer: RunWriter, settings: Settings, reserved: Reserve) -> tupl
     """The steps of training, and those that schedules run over, which an extension leaves alone."""
     manifest, run = writer.manifest, writer.run
     whole = settings.steps - sum(reserved)
-    plan = _checked(manifest.results.get("plan", {"steps": whole, "horizon": whole}), run)
+    try:
+        plan = msgspec.convert(
+            manifest.results.get("plan", {"steps": whole, "horizon": whole}), _Plan
+        )
+    except msgspec.ValidationError as error:
+        raise BadFile(f"The plan of {run} is damaged: {error}. Restore it from a copy.") from error
     if settings.steps > manifest.settings["steps"]:
         left = settings.steps - run.steps
         if left <= (least := steps_to_keep_risk(manifest, settings)) > 0:
@@ -97,13 +103,6 @@ def within(reserved: Reserve, room: int, least_calibration: int = 0) -> Reserve:
     return Reserve(min(reserved.validation, max(room - calibration, 0)), calibration)
 
 
-class _Plan(msgspec.Struct):
+class _Plan(TypedDict):
     steps: Count
     horizon: Count
-
-
-def _checked(plan: Any, run: object) -> dict[str, int]:
-    try:
-        return msgspec.structs.asdict(msgspec.convert(plan, _Plan))
-    except msgspec.ValidationError as error:
-        raise BadFile(f"The plan of {run} is damaged: {error}. Restore it from a copy.") from error

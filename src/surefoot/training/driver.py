@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from surefoot.core.arrays import Array
+from surefoot.core.arrays import Actions, Array, Obs, namespace
 from surefoot.core.networks import MLP
 from surefoot.core.protocols import Learner
 from surefoot.core.records import Starts, Transitions
-from surefoot.learners.replay import Replay, Scales
+from surefoot.data.replay import Replay, Scales
 from surefoot.training.plan import Block, Draws
 
 
@@ -37,11 +37,21 @@ class Learning(NamedTuple):
         return self.average or self.state.net
 
 
+def explore(
+    learner: Learner, net: MLP, obs: Obs, draws: Draws, scales: Scales, index: Array
+) -> Actions:
+    """The action at a step of the block: the learner's own, unless a random one is forced."""
+    if namespace(obs) is np and draws.forced[index]:  # no need to run the network
+        return draws.random_action[index][None]
+    own = learner.explore(net, scales.normaliser(obs), draws.action_noise[index])
+    return namespace(obs).where(draws.forced[index], draws.random_action[index], own)
+
+
 def learn(
     learner: Learner,
     replay: Replay,
     learning: Learning,
-    ring: Array,
+    ring: jax.Array,
     taken: Array,
     updates: tuple[Array, Array],
     draws: Draws,
@@ -64,32 +74,28 @@ def learn(
 
 
 class Driver(Protocol):
-    """Steps simulators and updates learners, for one or more runs in lockstep: its lanes."""
+    """Steps simulators and updates learners, for one or more seeds of a job in lockstep."""
 
     def begin(self, block: Block, draws: Sequence[Draws], scales: Sequence[Scales]) -> None:
         """Take up a block."""
         ...
 
     def advance(self, step: int, queues: Sequence[Starts], pause: Callable[[], bool]) -> None:
-        """Go on from `step` until the block ends, a lane runs out of starts, or `pause()`."""
+        """Go on from `step` until the block ends, a seed runs out of starts, or `pause()`."""
         ...
 
     def drain(self) -> list[Transitions]:
-        """Each lane's steps since the last call. `origin` is 1 wherever a start was used."""
+        """Each seed's steps since the last call. `origin` is not 0 wherever a start was used."""
         ...
 
-    def needs_start(self, lane: int) -> bool:
-        """Whether the lane is between episodes."""
+    def needs_start(self, seed: int) -> bool:
+        """Whether the seed is between episodes."""
         ...
 
-    def loss(self, lane: int) -> float:
+    def loss(self, seed: int) -> float:
         """The latest loss that can be had without waiting."""
         ...
 
-    def learning(self, lane: int) -> Learning:
-        """The lane's learner, in NumPy arrays."""
-        ...
-
-    def memory(self, lane: int) -> Any:
-        """The pytree from which the driver would go on with this lane."""
+    def memory(self, seed: int) -> Any:
+        """What the driver would go on from, in NumPy arrays. It has a field `learning`."""
         ...

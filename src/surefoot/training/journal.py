@@ -112,7 +112,7 @@ def journaled(simulator: Simulator, writer: RunWriter) -> Iterator[Simulator]:
     Gymnasium's own simulators are quick and run many episodes at once, so their lost steps are
     only counted.
     """
-    with simulator.metered(writer.odometer.add):
+    with simulator.metered(writer.step_counter.add):
         if simulator.remake:
             yield simulator
             return

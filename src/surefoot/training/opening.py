@@ -1,42 +1,45 @@
 """Opening a run's folder for training: a new run, or a stored one to go on with."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
 
 from surefoot.core.errors import BadFile, SurefootError
 from surefoot.core.options import parse
+from surefoot.core.records import salted
 from surefoot.core.settings import Settings
-from surefoot.core.task_record import salted
-from surefoot.envs.centring import centre_sensors
-from surefoot.envs.describe import check_action_limits
-from surefoot.envs.excerpts import ExcerptKeeper
-from surefoot.envs.quick_check import Checked, check_or_drop, ignored_mask
-from surefoot.envs.reopening import replayed_difference, rule_difference, variant_difference
+from surefoot.envs.checker import Checked, check_or_drop, ignored_mask
+from surefoot.envs.identity.excerpts import ExcerptKeeper
+from surefoot.envs.identity.reopening import (
+    replayed_difference,
+    rule_difference,
+    variant_difference,
+)
+from surefoot.envs.identity.variant import RULE, variant_of
 from surefoot.envs.simulator import Simulator
+from surefoot.envs.spaces import centre_sensors, check_action_limits
 from surefoot.envs.task import Task
-from surefoot.envs.variant import RULE, variant_of
 from surefoot.runs.manifest import NAME, Manifest, read_manifest
 from surefoot.runs.migration import as_trained
-from surefoot.runs.writer import RunWriter, check_free
+from surefoot.runs.ownership import check_free
+from surefoot.runs.writer import RunWriter
 
 _MAY_CHANGE = ("steps", "eval_episodes", "tensorboard")
 
 
-def resumes(folders: Sequence[Path | None], resume: bool, overwrite: bool) -> bool:
-    """Whether there is a stored run to go on with. If not, the folders must be free."""
+def resumed_folder(folders: Sequence[Path | None], resume: bool, overwrite: bool) -> Path | None:
+    """The stored run to go on with. If there is none, the folders must be free."""
     if resume and (overwrite or None in folders or len(folders) > 1):
         raise SurefootError("`resume` needs the `out` of one run, and excludes `overwrite`.")
     if resume and folders[0] and (folders[0] / NAME).exists():
-        return True
+        return folders[0]
     for folder in filter(None, folders):
         check_free(folder, overwrite)
-    return False
+    return None
 
 
-def stored_settings(out: Path, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The stored run's settings, if those given agree with them."""
+def stored_settings(out: Path, asked: Settings, given: Collection[str]) -> Settings:
+    """The stored run's settings, if those of `asked` that were `given` agree with them."""
     manifest = read_manifest(out)
     if manifest.source != "surefoot" or manifest.resume is None:
         raise SurefootError(
@@ -48,7 +51,7 @@ def stored_settings(out: Path, given: Mapping[str, Any]) -> dict[str, Any]:
         stored = parse(Settings, {"steps": 0} | trained)
     except SurefootError as error:
         raise BadFile(f"The settings stored in {out} are damaged: {error}") from error
-    asked = parse(Settings, trained | dict(given))
+    asked = dataclasses.replace(stored, **{name: getattr(asked, name) for name in given})
     differences = [
         f"{name} is {getattr(stored, name)!r} there, not {getattr(asked, name)!r}"
         for name in given
@@ -59,7 +62,7 @@ def stored_settings(out: Path, given: Mapping[str, Any]) -> dict[str, Any]:
         differences.append(f"steps is {stored.steps} there, and can only grow")
     if differences:
         raise _refusal(out, "; ".join(differences))
-    return dataclasses.asdict(asked)
+    return asked
 
 
 def read_as_stored(simulator: Simulator, out: Path) -> None:
@@ -67,11 +70,9 @@ def read_as_stored(simulator: Simulator, out: Path) -> None:
     manifest, record = read_manifest(out), simulator.record
     simulator.spaces = simulator.spaces.read_like(manifest.spaces)
     if manifest.identity.scalars_only:  # more is built in now than in format 1
-        if (manifest.task.failure, record.failure) == ("none", "built-in"):
-            simulator.failure, record = None, dataclasses.replace(record, failure="none")
-        if (manifest.task.state_space, record.state_space) == ("none", "built-in"):
-            simulator.state_space, record = None, dataclasses.replace(record, state_space="none")
-        simulator.record = record
+        for what in ("failure", "state_space"):
+            if (getattr(manifest.task, what), getattr(record, what)) == ("none", "built-in"):
+                simulator.forget(what)
 
 
 def check_simulator(simulator: Simulator, resuming: bool) -> Checked:

@@ -7,22 +7,26 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.core.errors import SurefootError, explaining_memory, import_extra
-from surefoot.core.imports import import_named, is_import_path
+from surefoot.core.imports import Functions, split_functions
 from surefoot.core.options import parse, part
 from surefoot.core.progress import Tell, progress_bar
 from surefoot.core.protocols import FailureRule
 from surefoot.core.settings import LearnerSettings, Settings
 from surefoot.core.state_space import StateSpace
-from surefoot.ensemble.own import own_functions
+from surefoot.ensemble.build import Reserve, deliver
+from surefoot.envs import known
+from surefoot.envs.simulator import Simulator
 from surefoot.envs.task import EnvLike, Task, open_simulator
-from surefoot.learners.choose import make_learner
+from surefoot.evaluation.evaluate import closing_comparison
+from surefoot.learners import make_learner
+from surefoot.report.writing import leave_report
 from surefoot.runs.run import Run, RunLike
-from surefoot.runs.writer import unused_folder
+from surefoot.runs.writer import RunWriter, unused_folder
+from surefoot.safety.calibration import steps_to_keep_risk
 from surefoot.starts.choose import make_selector
-from surefoot.starts.context import StartSelector
-from surefoot.training.budget import check_job, plan_steps
-from surefoot.training.finishing import finish
-from surefoot.training.loop import open_driver, run_training
+from surefoot.training.budget import check_job, plan_steps, within
+from surefoot.training.journal import journaled
+from surefoot.training.loop import run_training
 from surefoot.training.opening import (
     check_replay,
     check_simulator,
@@ -30,13 +34,13 @@ from surefoot.training.opening import (
     note_start,
     open_writer,
     read_as_stored,
-    resumes,
+    resumed_folder,
     stored_settings,
     watch,
 )
 from surefoot.training.plan import Plan
 from surefoot.training.presets import resolve_settings
-from surefoot.training.trainee import Trainee
+from surefoot.training.train_state import TrainState
 
 
 def train(
@@ -67,12 +71,9 @@ def train(
         **settings: Any field of `surefoot.core.settings.Settings`, such as `seed`, `algo`,
             `episode_cap` or `learning_rate`. `starts` may also be a selector of your own.
     """
-    task = Task(env, failure, state_space)
-    with progress_bar(progress) as tell, own_functions(settings) as settings:
-        (run,) = train_seeds(
-            task, [out], {"steps": steps, **settings}, None, resume, overwrite, tell
-        )
-    return run
+    task, given = Task(env, failure, state_space), {"steps": steps, **settings}
+    with progress_bar(progress) as tell:
+        return train_seeds(task, [out], given, None, resume, overwrite, tell)[0]
 
 
 @explaining_memory()
@@ -85,29 +86,30 @@ def train_seeds(
     overwrite: bool,
     tell: Tell,
 ) -> list[Run]:
-    """Train one run, or on a compiled port several seeds as one batched program."""
-    given, custom_selector = _without_selector(given)
+    """Train one run, or on a JAX environment several seeds as one batched program."""
+    given, functions = split_functions(given)
     folders = [None if out is None else Path(out).expanduser() for out in outs]
-    cap = parse(Settings, given).episode_cap
-    if resuming := resumes(folders, resume, overwrite):
-        given = stored_settings(folders[0], given)  # type: ignore[arg-type]
     asked = parse(Settings, given)
+    task = dataclasses.replace(task, episode_cap=asked.episode_cap or task.episode_cap)
+    if stored := resumed_folder(folders, resume, overwrite):
+        asked = stored_settings(stored, asked, given)
+    resuming = stored is not None
     with ExitStack() as stack:
-        task = dataclasses.replace(task, episode_cap=cap or task.episode_cap)
         simulator = open_simulator(task, asked.compiled, asked.episode_cap)
         stack.enter_context(closing(simulator))
-        if resuming:
-            read_as_stored(simulator, folders[0])  # type: ignore[arg-type]
+        if stored:
+            read_as_stored(simulator, stored)
+            given = dataclasses.asdict(asked)
         settings = resolve_settings(given, simulator)
         if settings.tensorboard:
             import_extra("tensorboardX", "tensorboard")  # before any step is spent
-        reserved = check_job(settings, simulator)
-        if len(folders) > 1 and not simulator.port:
-            raise SurefootError("Only a compiled port batches seeds. Train these one at a time.")
+        reserved = check_job(settings, simulator, functions)
+        if len(folders) > 1 and not simulator.jax_env:
+            raise SurefootError("Only a JAX environment batches seeds. Train these one at a time.")
         learner = make_learner(part(settings, LearnerSettings), simulator.spaces)
         checked = check_simulator(simulator, resuming)
-        selector = make_selector(settings, simulator.state_space, custom_selector)
-        state_size, trainees = checked.state_size, []
+        selector = make_selector(settings, simulator.state_space, functions.get("starts"))
+        state_size, states = checked.state_size, []
         for folder, seed in zip(folders, seeds or [settings.seed], strict=True):
             own = dataclasses.replace(settings, seed=seed)
             folder = folder or unused_folder(simulator.record.name)
@@ -119,15 +121,41 @@ def train_seeds(
             check_replay(writer, simulator, task)
             watch(writer, simulator)
             plan = Plan(own, simulator.spaces, learner.noise_width, *lengths)
-            trainees.append(Trainee(writer, plan, learner, simulator, selector, state_size))
-        run_training(trainees, open_driver(trainees, learner, simulator, state_size), tell)
-        return [finish(t.writer, t.plan.settings, simulator, reserved, tell) for t in trainees]
+            states.append(TrainState(writer, plan, learner, simulator, selector, state_size))
+        run_training(states, tell)
+        return [_finish(state, reserved, functions, tell) for state in states]
 
 
-def _without_selector(given: Mapping[str, Any]) -> tuple[dict[str, Any], StartSelector | None]:
-    """Split a user's selector from the settings, which must be plain data."""
-    given = {name: value for name, value in given.items() if value is not None}
-    starts = given.get("starts")
-    if isinstance(starts, str) and is_import_path(starts):
-        starts = import_named(starts)
-    return (given | {"starts": "custom"}, starts) if callable(starts) else (given, None)
+def _finish(state: TrainState, reserved: Reserve, functions: Functions, tell: Tell) -> Run:
+    """Take a run through the stages that it has not yet completed. Each ends in a commit."""
+    writer, settings, simulator = state.writer, state.plan.settings, state.simulator
+    if writer.manifest.status == "training":
+        tell("Building the ensemble", 0, 1)
+        least = steps_to_keep_risk(writer.manifest, settings)
+        reserved = within(reserved, settings.steps - writer.run.steps, least)
+        _note_other_endings(writer, simulator)
+        with journaled(simulator, writer) as kept:
+            deliver(writer, settings, kept, reserved, settings.seed, functions)
+            writer.manifest.status = "trained"
+            writer.commit()
+        tell("Building the ensemble", 1, 1)
+    with journaled(simulator, writer) as kept:
+        if settings.eval_episodes:
+            tell("Fresh episodes", 0, settings.eval_episodes)
+            closing_comparison(writer, kept, settings, functions.get("vote"))
+            tell("Fresh episodes", settings.eval_episodes, settings.eval_episodes)
+        writer.manifest.status = "complete"
+        writer.commit()
+    leave_report(writer.run, settings.tensorboard)
+    return Run(writer.path)
+
+
+def _note_other_endings(writer: RunWriter, simulator: Simulator) -> None:
+    rule = simulator.failure
+    if not isinstance(rule, known.InnerRule) or rule.rule != known.terminated:
+        return
+    if any((rows.terminated & ~rows.failed).any() for rows in writer.run.pieces()):
+        writer.note(
+            "A wrapper ended some episodes, and only the simulator's own terminations count as "
+            "failures. If the wrapper's are failures too, pass failure='terminated'."
+        )

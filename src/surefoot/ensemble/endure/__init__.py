@@ -1,0 +1,1 @@
+"""ENDURE as published: subsets of checkpoints, their validation, and the votes by risk."""

@@ -1,0 +1,60 @@
+"""A paired race between two policies, inside a budget of steps."""
+
+import numpy as np
+import scipy
+
+from surefoot.core.arrays import States
+from surefoot.core.protocols import Policy
+from surefoot.core.records import Episodes, join, take
+from surefoot.core.results import Race
+from surefoot.core.statistics import paired_difference
+from surefoot.envs.rollouts import can_start_wide, draw_starts, rollout
+from surefoot.envs.simulator import Simulator
+
+_PAIRS = 8  # episodes are cut so that the budget holds at least this many pairs
+_SHORTEST = 10
+_MOST_PAIRS = 200
+
+NO_RACE: Race = {
+    "pairs": 0,
+    "horizon": 0,
+    "wide": False,
+    "steps": 0,
+    "difference": None,
+    "interval": None,
+    "failures": [0, 0],
+    "verdict": "undecided",
+}
+
+
+def race(
+    simulator: Simulator,
+    challenger: Policy,
+    holder: Policy,
+    budget: int,
+    rng: np.random.Generator,
+    visited: States = (),
+) -> Race:
+    """Compare short episodes from shared starts, which are wide where the state can be set."""
+    horizon = min(simulator.record.episode_cap, max(budget // (2 * _PAIRS), _SHORTEST))
+    wide = can_start_wide(simulator, visited)
+    starts = draw_starts(simulator, _MOST_PAIRS, rng, wide, visited).cut_at(horizon)
+    rounds, pairs, spent = [], 0, 0
+    # Episodes that end early leave steps over, which pay for further pairs.
+    while (count := min((budget - spent) // (2 * horizon), _MOST_PAIRS - pairs)) > 0:
+        shared = take(starts, slice(pairs, pairs := pairs + count))
+        rounds.append([rollout(simulator, policy, shared) for policy in (challenger, holder)])
+        spent += sum(int(side.lengths.sum()) for side in rounds[-1])
+    result = judge(*map(join, zip(*rounds, strict=True))) if rounds else NO_RACE
+    return result | {"horizon": horizon, "wide": wide, "steps": spent}
+
+
+def judge(challenger: Episodes, holder: Episodes) -> Race:
+    """Failures decide where a sign test tells them apart, and otherwise the returns do."""
+    result = paired_difference(challenger.returns, holder.returns)
+    differ = challenger.failed != holder.failed
+    lost, won = int(challenger.failed[differ].sum()), int(holder.failed[differ].sum())
+    if scipy.special.bdtr(min(lost, won), lost + won, 0.5) < 0.05:
+        result["verdict"] = "better" if won > lost else "worse"
+    failures = [int(side.failed.sum()) for side in (challenger, holder)]
+    return {**NO_RACE, **result, "pairs": len(differ), "failures": failures}

@@ -1,0 +1,116 @@
+"""Turning Gymnasium's spaces into Surefoot's: refusing some, and centring fine sensors."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from gymnasium import spaces as gym_spaces
+
+from surefoot.core.arrays import stream
+from surefoot.core.errors import SurefootError
+from surefoot.core.spaces import MAX_SIZE, Part, Spaces
+from surefoot.envs.rollouts import play
+from surefoot.envs.simulator import Simulator
+from surefoot.envs.vector import GymVectorEnv
+
+_NO_LIMIT = 1e9  # a bound from here on, or the largest of its type, stands for none
+_RESETS = 3
+_STEPS = 8
+
+
+def describe(observation: gym_spaces.Space, action: gym_spaces.Space) -> Spaces:
+    """Plain data for a pair of Gymnasium spaces."""
+    spaces = Spaces(tuple(_observation_parts(observation, ())), _action_part(action))
+    _check_size(spaces.obs_size, "observation")
+    if not spaces.obs_size:
+        raise SurefootError("The observation space is empty. A policy needs something to see.")
+    return spaces
+
+
+def check_action_limits(spaces: Spaces) -> None:
+    """Refuse to learn in a box whose bounds stand for "no limit"."""
+    box = spaces.action
+    widest = max(map(abs, np.array(box.low + box.high).tolist()), default=0)
+    if not spaces.discrete and widest >= min(_NO_LIMIT, float(np.finfo(box.dtype).max)):
+        raise SurefootError(
+            f'The action space has a bound of {widest:.3g}, which stands for "no limit", but the '
+            "learner spreads its actions over the whole box. Give it the actuator's real bounds. "
+            "If these are real, wrap the environment in gymnasium.wrappers.RescaleAction."
+        )
+
+
+def _observation_parts(space: gym_spaces.Space, path: tuple[str | int, ...]) -> Iterator[Part]:
+    if isinstance(space, gym_spaces.Dict | gym_spaces.Tuple):
+        items = space.spaces.items() if isinstance(space, gym_spaces.Dict) else enumerate(space)
+        for key, inner in items:
+            yield from _observation_parts(inner, (*path, key))
+    elif isinstance(space, gym_spaces.Box) and (
+        len(space.shape) > 2 or (len(space.shape) == 2 and space.dtype == np.uint8)
+    ):
+        raise SurefootError(
+            f"Observations of shape {space.shape} look like images, and Surefoot's networks are "
+            "dense. Use the simulator's state, or a wrapper that extracts a feature vector."
+        )
+    else:
+        yield _part(space, path, "observation")
+
+
+def _action_part(space: gym_spaces.Space) -> Part:
+    part = _part(space, (), "action")
+    if not part.categories and (None in part.low + part.high or "float" not in part.dtype):
+        raise SurefootError(
+            f"The action space {space} is not a bounded box of floats, so actions cannot be "
+            "scaled to it. Give it finite bounds, or use Discrete for whole numbers."
+        )
+    return part
+
+
+def _part(space: gym_spaces.Space, path: tuple[str | int, ...], role: str) -> Part:
+    if isinstance(space, gym_spaces.Discrete):
+        _check_size(int(space.n), role)
+        return Part(path, categories=int(space.n), start=int(space.start), dtype="int64")
+    if isinstance(space, gym_spaces.Box):
+        _check_size(space.low.size, role)
+        low, high = (
+            tuple(float(x) if np.isfinite(x) else None for x in bound.ravel())
+            for bound in (space.low, space.high)
+        )
+        return Part(path, tuple(space.shape), low=low, high=high, dtype=str(space.dtype))
+    if type(space).__module__.startswith("gym."):
+        raise SurefootError(
+            f"The {role} space holds a {type(space).__name__} of the old `gym` package. Build it "
+            "from `gymnasium.spaces`: replace `import gym` with `import gymnasium as gym`."
+        )
+    raise SurefootError(
+        f"The {role} space holds a {type(space).__name__}, but Surefoot takes Box and Discrete "
+        "(and, for observations, Dicts and Tuples of them). Convert it with a wrapper, such as "
+        "gymnasium.wrappers.FlattenObservation or TransformAction."
+    )
+
+
+def _check_size(size: int, role: str) -> None:
+    if size > MAX_SIZE:
+        raise SurefootError(
+            f"The {role} space flattens to {size:,} numbers, past the limit of {MAX_SIZE:,}. "
+            "Wrap the environment to give fewer features."
+        )
+
+
+def centre_sensors(simulator: Simulator) -> None:
+    """Give a new run's simulator its centre. The resets and steps go to the simulator's counts.
+
+    Only a space of float64 or of large integers is looked at. Steps are taken only where resets
+    alone do not show that a coordinate moves enough.
+    """
+    spaces = simulator.spaces
+    if simulator.replayable or not spaces.precise.any():
+        return
+    probe = replace(simulator, failure=None)
+    probe.spaces = near = spaces.centred_at(probe.reset(0))  # so that what follows keeps its digits
+    seen = [near.centre + probe.reset(seed) for seed in range(_RESETS)]
+    if spaces.needs_centre(np.array(seen)).any():
+        actions = spaces.random_actions(_STEPS, stream(0, "centre"))
+        seen += list(near.centre + play(GymVectorEnv(probe), _RESETS - 1, None, actions).next_obs)
+    simulator.spaces = spaces.centred_on(np.array(seen))
+    simulator.steps += probe.steps
+    simulator.resets += probe.resets

@@ -1,0 +1,144 @@
+"""The batched environment interface, and the simulators that follow it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+
+from surefoot.core.arrays import Actions, Array, Obs, PerRow, States
+from surefoot.core.records import Origin, Starts, Transitions, transitions
+from surefoot.core.spaces import Spaces
+from surefoot.envs.simulator import Outcome, Simulator
+
+_MOST_JAX_ENVS = 4096
+_MOST_COPIES = 25  # more copies cost more to make than their shared policy call saves
+
+
+class VectorEnv(Protocol):
+    """`size` copies of an environment, each in an episode of its own. None resets by itself."""
+
+    size: int
+    spaces: Spaces
+
+    def reset(self, envs: PerRow, starts: Starts) -> None:
+        """Begin episodes in the copies with these indices."""
+        ...
+
+    def observe(self, envs: PerRow) -> Obs:
+        """What a policy sees of some copies. It is called once before each step."""
+        ...
+
+    def step(self, envs: PerRow, actions: Actions) -> Transitions:
+        """Step some copies. An episode is truncated at its start's cut, or at the task's cap."""
+        ...
+
+
+class Wrapper:
+    """Passes each call on to `env`. A perturbation overrides those that it changes."""
+
+    def __init__(self, env: VectorEnv) -> None:
+        self.env, self.size, self.spaces = env, env.size, env.spaces
+
+    def reset(self, envs: PerRow, starts: Starts) -> None:
+        self.env.reset(envs, starts)
+
+    def observe(self, envs: PerRow) -> Obs:
+        return self.env.observe(envs)
+
+    def step(self, envs: PerRow, actions: Actions) -> Transitions:
+        return self.env.step(envs, actions)
+
+
+class Copies(ABC):
+    """A `VectorEnv` that tracks its episodes, and leaves only the dynamics to a subclass."""
+
+    def __init__(self, spaces: Spaces, size: int, episode_cap: int) -> None:
+        self.spaces, self.size, self._cap = spaces, size, episode_cap
+        self.obs = np.zeros((size, spaces.obs_size), np.float32)
+        self.steps_left = np.zeros(size, int)
+        self._origin = np.zeros(size, np.int8)
+
+    @abstractmethod
+    def _begin(self, envs: PerRow, starts: Starts) -> Obs: ...
+
+    @abstractmethod
+    def _advance(self, envs: PerRow, actions: Actions) -> tuple[Outcome, States]:
+        """The steps' outcomes, and the states before them or None."""
+
+    def reset(self, envs: PerRow, starts: Starts) -> None:
+        self.obs[envs] = self._begin(envs, starts)
+        self.steps_left[envs] = np.minimum(starts.cut, self._cap)
+        self._origin[envs] = np.where(starts.chosen, Origin.CHOSEN, Origin.OWN)
+
+    def observe(self, envs: PerRow) -> Obs:
+        return self.obs[envs]
+
+    def step(self, envs: PerRow, actions: Actions) -> Transitions:
+        (next_obs, reward, terminated, truncated, failed), states = self._advance(envs, actions)
+        self.steps_left[envs] = left = self.steps_left[envs] - 1
+        flags = terminated, truncated | (left == 0), failed, self._origin[envs]
+        rows = transitions(self.obs[envs], actions, reward, next_obs, *flags, states)
+        self.obs[envs], self._origin[envs] = next_obs, Origin.FOLLOWS
+        return rows
+
+
+class JaxVectorEnv(Copies):
+    """A task's JAX environment, run by NumPy in double precision like Gymnasium's own."""
+
+    def __init__(self, simulator: Simulator, size: int) -> None:
+        assert simulator.jax_env is not None
+        super().__init__(simulator.spaces, size, simulator.record.episode_cap)
+        self._simulator, self._env = simulator, simulator.jax_env
+        self._states = np.zeros((size, len(self._env.reset_low)))
+
+    def _begin(self, envs: PerRow, starts: Starts) -> Obs:
+        self._states[envs] = self._env.first_states(starts)
+        return self._env.observe(self._states[envs])
+
+    def _advance(self, envs: PerRow, actions: Actions) -> tuple[Outcome, States]:
+        self._simulator.meter(len(envs))
+        after, reward, terminated = self._env.step(self._states[envs], self.spaces.to_env(actions))
+        self._states[envs] = after
+        failed = terminated & (self._simulator.failure is not None)
+        return Outcome(self._env.observe(after), reward, terminated, False, failed), None
+
+
+class GymVectorEnv(Copies):
+    """Gymnasium simulators of one task. States are read on request, as that takes time."""
+
+    def __init__(self, *simulators: Simulator, reads_state: bool = False) -> None:
+        super().__init__(simulators[0].spaces, len(simulators), simulators[0].record.episode_cap)
+        self._simulators, self._reads_state = simulators, reads_state
+
+    def to_env(self, actions: Actions) -> Array:
+        """Actions as the simulators take them."""
+        return self.spaces.to_env(actions)
+
+    def _begin(self, envs: PerRow, starts: Starts) -> Obs:
+        rows = zip(envs, starts.seed, starts.state, starts.chosen, strict=True)
+        return [
+            self._simulators[i].reset(seed, s if chosen else None) for i, seed, s, chosen in rows
+        ]
+
+    def _advance(self, envs: PerRow, actions: Actions) -> tuple[Outcome, States]:
+        simulators, taken = [self._simulators[i] for i in envs.tolist()], self.to_env(actions)
+        states = [simulator.state() for simulator in simulators] if self._reads_state else None
+        pairs = zip(simulators, taken.tolist() if self.spaces.discrete else taken, strict=True)
+        outcomes = [simulator.step(action) for simulator, action in pairs]
+        return Outcome(*map(np.array, zip(*outcomes, strict=True))), states
+
+
+@contextmanager
+def vectorised(simulator: Simulator, episodes: int) -> Iterator[VectorEnv]:
+    """The fastest way to run so many episodes. Copies are made only where they are safe."""
+    if simulator.jax_env:
+        yield JaxVectorEnv(simulator, min(episodes, _MOST_JAX_ENVS))
+        return
+    with ExitStack() as stack:
+        copies = [simulator]
+        while simulator.remake and len(copies) < min(episodes, _MOST_COPIES):
+            copies.append(stack.enter_context(closing(replace(simulator, env=simulator.remake()))))
+        yield GymVectorEnv(*copies)

@@ -1,0 +1,1 @@
+"""Loading a stored policy, acting with it and exporting it."""

@@ -1,0 +1,120 @@
+"""The delivered policy as an ONNX graph, traced from the code that `decide` runs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import ndonnx as ndx
+import numpy as np
+import onnx
+from onnx import TensorProto, version_converter
+from spox.opset.ai.onnx import v21 as onnx_ops
+
+from surefoot.core.arrays import Array
+from surefoot.core.networks import MLP
+from surefoot.core.spaces import Part
+from surefoot.policies.policy import Policy
+from surefoot.safety.guardrails import readable
+
+OPSET, IR_VERSION = 18, 8  # onnxruntime reads these from 1.14 on
+
+
+def policy_graph(policy: Policy) -> Any:
+    """A model from `obs` to `action`, `member` and any `risk`, with a free batch dimension."""
+    inputs = {_name(part): _argument(part) for part in policy.spaces.observation}
+    blocks = list(map(_flatten, policy.spaces.observation, inputs.values()))
+    obs = blocks[0] if len(blocks) == 1 else ndx.concat(blocks, axis=1)
+    ensemble, risk_model = jax.tree.map(
+        _constant, (policy.ensemble, policy.guard), is_leaf=lambda node: isinstance(node, MLP)
+    )
+    choice = ensemble(readable(obs))
+    action: Any = policy.spaces.to_env(choice.action)
+    checkpoints = ndx.asarray(np.array([*ensemble.checkpoints, -1], np.int64))
+    outputs: dict[str, Any] = {
+        "action": ndx.astype(action, ndx.int64) if policy.spaces.discrete else action,
+        "member": ndx.take(checkpoints, ndx.astype(choice.member, ndx.int64)),
+    }
+    if risk_model is not None:
+        outputs["risk"] = risk_model(obs, choice.action)
+    model = _portable(ndx.build(inputs, outputs))
+    if risk_model is not None:
+        model.metadata_props.add(key="horizon", value=str(risk_model.horizon))
+    return model
+
+
+def _portable(model: Any) -> Any:
+    """The model with no control flow and no unused node, in an older opset."""
+    needed, kept = {value.name for value in model.graph.output}, []
+    for node in reversed(list(_without_branches(model.graph))):
+        if needed.intersection(node.output):
+            needed.update(node.input)
+            kept.append(node)
+    graph = onnx.helper.make_graph(kept[::-1], "policy", model.graph.input, model.graph.output)
+    model.graph.CopyFrom(graph)
+    model = version_converter.convert_version(model, OPSET)
+    model.ir_version = IR_VERSION
+    onnx.checker.check_model(model)
+    return model
+
+
+def _without_branches(graph: Any) -> Iterator[Any]:
+    """ndonnx branches only to treat empty arrays apart, so the other branch always serves."""
+    for node in graph.node:
+        if node.op_type != "If":
+            yield node
+            continue
+        branch = onnx.helper.get_node_attr_value(node, "else_branch")
+        for inner in _without_branches(branch):
+            of_flags = branch.output[0].type.tensor_type.elem_type == TensorProto.BOOL
+            yield from _as_numbers(inner) if of_flags and "Reduce" in inner.op_type else [inner]
+        for inner, outer in zip(branch.output, node.output, strict=True):
+            yield onnx.helper.make_node("Identity", [inner.name], [outer])
+
+
+def _as_numbers(node: Any) -> list[Any]:
+    """`any` or `all` by way of floats, as booleans can be reduced only from opset 20 on."""
+    flags, result = node.input[0], node.output[0]
+    node.input[0], node.output[0] = f"{result}_from", f"{result}_to"
+    return [
+        onnx.helper.make_node("Cast", [flags], node.input[:1], to=TensorProto.FLOAT),
+        node,
+        onnx.helper.make_node("Cast", node.output, [result], to=TensorProto.BOOL),
+    ]
+
+
+@dataclass(frozen=True)
+class _Weight:
+    """A layer's matrix. ndonnx's own `@` is slow to trace, and its branch hides shapes."""
+
+    matrix: Array
+
+    def __rmatmul__(self, x: ndx.Array) -> ndx.Array:
+        return ndx.asarray(onnx_ops.matmul(x.unwrap_spox(), onnx_ops.const(self.matrix)))
+
+
+def _constant(node: Any) -> Any:
+    if not isinstance(node, MLP):
+        return ndx.asarray(node)
+    weights, biases = map(_Weight, node.weights), map(ndx.asarray, node.biases)
+    return replace(node, weights=tuple(weights), biases=tuple(biases))
+
+
+def _name(part: Part) -> str:
+    return ".".join(map(str, ("obs", *part.path)))
+
+
+def _argument(part: Part) -> ndx.Array:
+    dtype = ndx.int64 if part.categories else ndx.float64 if part.centre else ndx.float32
+    return ndx.argument(shape=("batch", *part.shape), dtype=dtype)
+
+
+def _flatten(part: Part, values: ndx.Array) -> ndx.Array:
+    if part.categories:
+        index = values[:, None] - part.start
+        hot = ndx.astype(index == ndx.arange(part.categories), ndx.float32)
+        return ndx.where((index >= 0) & (index < part.categories), hot, ndx.nan)
+    rows = values if len(part.shape) == 1 else ndx.reshape(values, (-1, part.size))
+    return (
+        ndx.astype(rows - ndx.asarray(np.array(part.centre)), ndx.float32) if part.centre else rows
+    )

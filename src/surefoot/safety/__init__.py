@@ -1,0 +1,1 @@
+"""The stated risk, its calibration, and the guardrails that act on it."""
