@@ -33,8 +33,8 @@ _SHORTEST, _LONGEST = 10, 1000
 _MOST_REPLAYED = 0.5  # of chosen starts, when every own episode fails
 _PUSHED = 0.125  # of chosen starts in a box, whose own draws vary velocities far more
 _RECENT_EPISODES = 100
-_CHAINS = 100  # a chain of pushes lasts about this share of the steps so far
-_SHORTEST_CHAIN, _LONGEST_CHAIN = 100, 1000
+_CHAINS = 30  # a chain of pushes lasts about the steps so far, divided by this
+_SHORTEST_CHAIN, _LONGEST_CHAIN = 200, 1000
 _SCORED_STEPS = 32
 
 

@@ -11,7 +11,6 @@ from surefoot.core.options import parse
 from surefoot.core.settings import Settings
 from surefoot.envs.simulator import Simulator
 
-_FEWEST_UPDATES = 16_000  # a short run learns more from each step
 _LONG_RUN = 50_000
 _MANY_ACTIONS = 8
 _MOST_CATEGORIES = 100  # each has a distribution of its own among the outputs
@@ -28,9 +27,14 @@ _BY_ALGO: dict[str, dict[str, Any]] = {
 
 _BY_TASK: dict[str, dict[str, Any]] = {
     # One critic is enough here, and takes half the time.
-    "InvertedPendulum-v5": {"algo": "ddpg", "batch_size": 64, "tau": 0.05},
+    "InvertedPendulum-v5": {"algo": "ddpg", "batch_size": 64, "tau": 0.05, "gradient_steps": 1},
     # Any swing in time with the car will do, so tolerating much noise costs almost nothing.
-    "MountainCarContinuous-v0": {"algo": "sac", "batch_size": 64, "sensor_noise": 0.5},
+    "MountainCarContinuous-v0": {
+        "algo": "sac",
+        "batch_size": 64,
+        "gradient_steps": 1,
+        "sensor_noise": 0.5,
+    },
     "Pendulum-v1": {
         "algo": "sac",
         "batch_size": 64,
@@ -49,6 +53,13 @@ _BY_TASK: dict[str, dict[str, Any]] = {
         "gradient_steps": 1,
         "net_arch": (64, 64),
         "critic_arch": (64, 64),
+        # Over such a horizon, the gaps between actions are far smaller than those between atoms.
+        "atoms": 1,
+        "layer_norm": False,
+        "weight_norm": False,
+        "policy_delay": 1,
+        "target_entropy": -1,
+        "sensor_noise": 0,
     },
 }
 
@@ -86,9 +97,10 @@ def _by_job(
     """The general rule, which reads the sizes of the task and of the budget."""
     spaces, long, can_fail = simulator.spaces, steps >= _LONG_RUN, simulator.failure is not None
     width = 128 if long else 64
-    critic_width = width * (2 if spaces.action_width >= _MANY_ACTIONS else 1)
+    many = spaces.action_width >= _MANY_ACTIONS
+    critic_width = width * (2 if many else 1)
     # Longer sums carry a failure back sooner, but are more off-policy with each further action.
-    n_steps = 3 if can_fail and spaces.action_width < _MANY_ACTIONS else 1
+    n_steps = 3 if can_fail and not many else 1
     settings = {
         "learning_starts": min(steps // 20, 2000),
         "net_arch": (width, width),
@@ -96,7 +108,8 @@ def _by_job(
         "average_steps": steps // 50,
         "tau": 0.03 / n_steps if long else 0.03,
         "n_steps": n_steps,
-        "caution": float(can_fail),
+        # More actions give more ways to fall, each of which the critic has seen less often.
+        "caution": can_fail * (3.0 if many else 1.0),
     }
     if algo == "dqn":
         # A short run must keep exploring to find recoveries. A long one must practise its ending.
@@ -106,6 +119,7 @@ def _by_job(
     if spaces.action.categories > _MOST_CATEGORIES:
         settings["atoms"] = 1
     if not given.keys() & {"train_freq", "gradient_steps"}:
-        most = 2 if algo == "dqn" else 8
-        settings["gradient_steps"] = min(max(_FEWEST_UPDATES // steps, 1), most)
+        # A short run learns more from each step.
+        updates, most = (16_000, 2) if algo == "dqn" else (32_000, 8)
+        settings["gradient_steps"] = min(max(updates // steps, 1), most)
     return settings
