@@ -18,6 +18,14 @@ _MOST_CATEGORIES = 100  # each has a distribution of its own among the outputs
 _SHORT_DQN = {"n_steps": 3, "batch_size": 64, "learning_rate": 2e-3, "exploration_final_eps": 0.3}
 _LONG_DQN = {"n_steps": 5, "exploration_final_eps": 0.01, "exploration_fraction": 0.2}
 
+# A short run learns more from each step: updates in all, and the most for one step.
+_SHORT_RUNS_UPDATES = {
+    "dqn": (16_000, 2),
+    "ddpg": (16_000, 8),
+    "td3": (32_000, 8),
+    "sac": (32_000, 8),
+}
+
 _BY_ALGO: dict[str, dict[str, Any]] = {
     "dqn": {"tau": 0.1},
     "ddpg": {"n_critics": 1, "policy_delay": 1, "target_policy_noise": 0.0},  # Lillicrap et al.
@@ -27,7 +35,7 @@ _BY_ALGO: dict[str, dict[str, Any]] = {
 
 _BY_TASK: dict[str, dict[str, Any]] = {
     # One critic is enough here, and takes half the time.
-    "InvertedPendulum-v5": {"algo": "ddpg", "batch_size": 64, "tau": 0.05, "gradient_steps": 1},
+    "InvertedPendulum-v5": {"algo": "ddpg", "batch_size": 64, "tau": 0.05},
     # Any swing in time with the car will do, so tolerating much noise costs almost nothing.
     "MountainCarContinuous-v0": {
         "algo": "sac",
@@ -119,7 +127,6 @@ def _by_job(
     if spaces.action.categories > _MOST_CATEGORIES:
         settings["atoms"] = 1
     if not given.keys() & {"train_freq", "gradient_steps"}:
-        # A short run learns more from each step.
-        updates, most = (16_000, 2) if algo == "dqn" else (32_000, 8)
+        updates, most = _SHORT_RUNS_UPDATES[algo]
         settings["gradient_steps"] = min(max(updates // steps, 1), most)
     return settings
