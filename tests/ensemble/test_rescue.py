@@ -47,3 +47,13 @@ def test_clearly_fewer_failures_beat_a_higher_return():
 
     assert judge(episodes(0, 0), episodes(9, 6))["verdict"] == "better"
     assert judge(episodes(0, 0), episodes(9, 2))["verdict"] == "worse"
+
+
+@pytest.mark.parametrize(("lag", "verdict"), [(2, "undecided"), (8, "worse")])
+def test_an_ensemble_that_may_well_be_behind_is_not_delivered(lag, verdict):
+    def episodes(returns):
+        return Episodes(returns, np.ones(4), np.zeros(4, bool), np.ones(4))
+
+    result = judge(episodes(np.array([60, 140, 70, 130]) - lag), episodes(np.full(4, 100)))
+    assert result["interval"][1] > 0
+    assert result["verdict"] == verdict

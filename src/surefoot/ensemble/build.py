@@ -24,7 +24,7 @@ _LONGEST_RACE = 5000  # beyond this, steps do more good in training
 _OUTCOMES = {
     "better": ("ensemble", "It beat the last checkpoint in the race."),
     "undecided": ("ensemble", "The race was undecided: it was too short to tell the two apart."),
-    "worse": ("last", "The ensemble was clearly worse in the race."),
+    "worse": ("last", "The ensemble was behind in the race."),
 }
 
 
@@ -78,9 +78,8 @@ def deliver(
     manifest.results = {k: v for k, v in manifest.results.items() if k not in _OF_THE_POLICY}
     manifest.guard, earlier_notes = None, len(manifest.notes)
     if settings.ensemble == "none":
-        policy = stored_policy(
-            writer.run, "last"
-        )  # a broken one must not replace a working ensemble
+        # Read first, since a broken one must not replace a working ensemble.
+        policy = stored_policy(writer.run, "last")
         store_delivery(writer, None)
         facts = NO_SUBSETS | {"members": []} | _verdict("last", "No ensemble was asked for.")
     else:

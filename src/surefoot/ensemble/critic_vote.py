@@ -32,6 +32,7 @@ from surefoot.runs.run import Run
 #   own error (`_margin`): a small fixed margin lets the critic's mistakes cause falls.
 # - With no failure in the log, risks say nothing, so value alone decides.
 PRECISE = 0.25  # among joined runs none is the latest, so an error under this means no margin
+CLEAR_GAIN = 0.2  # of the return; a little more is often just an earlier, less cautious member
 TRUSTED_ERROR = 0.1  # in deviations: a model that misses held-out steps by more ranks no members
 NOISE_LEVELS = np.linspace(0.2, 0.7, 6)  # in deviations; many members tie with clean sensors
 
@@ -154,9 +155,14 @@ def _each_alone(pool: Pool, obs: Obs, allowed: PerMember = None) -> Choice:
 
 
 def _safest_then_best(failures: Array, returns: Array) -> int:
-    """Both are (members, groups). Each group breaks the ties of the one before, then the latest."""
+    """Both are (members, groups). Each group breaks the ties of the one before.
+
+    The last member stays unless, in some group, the best is safer or clearly gains.
+    """
     left = np.ones(len(failures), bool)
     for failed, total in zip(failures.T, returns.T, strict=True):
         left &= failed == failed[left].min()
         left &= total == total[left].max()
-    return int(np.flatnonzero(left)[-1])
+    best = int(np.flatnonzero(left)[-1])
+    gains = returns[best] - returns[-1] > CLEAR_GAIN * abs(returns[-1])
+    return best if np.any(gains | (failures[best] < failures[-1])) else len(failures) - 1

@@ -14,6 +14,7 @@ from surefoot.envs.simulator import Simulator
 _PAIRS = 8  # episodes are cut so that the budget holds at least this many pairs
 _SHORTEST = 10
 _MOST_PAIRS = 200
+_BEHIND = 0.05  # of the holder's return
 
 NO_RACE: Race = {
     "pairs": 0,
@@ -54,6 +55,9 @@ def judge(challenger: Episodes, holder: Episodes) -> Race:
     result = paired_difference(challenger.returns, holder.returns)
     differ = challenger.failed != holder.failed
     lost, won = int(challenger.failed[differ].sum()), int(holder.failed[differ].sum())
+    # A short race seldom shows a loss for certain, and the holder is the safer bet.
+    if (result["difference"] or 0) < -_BEHIND * abs(holder.returns.mean()) and won <= lost:
+        result["verdict"] = "worse"
     if scipy.special.bdtr(min(lost, won), lost + won, 0.5) < 0.05:
         result["verdict"] = "better" if won > lost else "worse"
     failures = [int(side.failed.sum()) for side in (challenger, holder)]
