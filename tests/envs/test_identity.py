@@ -7,6 +7,7 @@ import sys
 import tempfile
 import uuid
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -226,3 +227,25 @@ def test_a_task_is_the_same_in_another_process_and_by_its_name(stored):
         [sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": paths}, text=True
     )
     assert printed.splitlines()[-1] == str(named.variant)
+
+
+class Configured(Drift):
+    def __init__(self, config, angles=None):
+        super().__init__()
+        self.config, self.tilt = config, np.deg2rad((angles or {}).get("tilt", 12))
+
+
+@pytest.mark.parametrize(
+    "plant",
+    [
+        lambda limit: Configured(SimpleNamespace(limit=limit)),
+        lambda limit: Configured({"limit": limit, "data": Path.cwd(), "shape": abs}),
+        lambda limit: Configured({"limit": limit, "run_id": uuid.uuid4().hex}),
+        lambda limit: Configured(np.append(np.ones(20_000), limit)),
+        lambda limit: Configured(None, {"tilt": limit}),
+    ],
+)
+def test_a_configuration_counts_by_its_lasting_entries(plant, stored):
+    manifest = stored(plant(1))
+    assert differs(manifest, plant(1)) is None
+    assert "differs from the run's in" in differs(manifest, plant(2))

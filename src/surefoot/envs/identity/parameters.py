@@ -4,6 +4,8 @@ Its code tells them from the rest. State is assigned again outside `__init__`, a
 computes may be random, a clock's reading or a temporary name.
 """
 
+import argparse
+import dataclasses
 import dis
 import hashlib
 import inspect
@@ -16,7 +18,7 @@ from functools import lru_cache
 from itertools import islice
 from numbers import Integral, Real
 from pathlib import Path
-from types import CodeType
+from types import CodeType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -30,8 +32,10 @@ _INCIDENTAL = re.compile(
 _CONVERSIONS = frozenset(
     {"np", "numpy", "array", "asarray", "float32", "float64", "int64", "copy", "deepcopy", "math"}
     | {"pi", "float", "int", "bool", "str", "list", "tuple", "dict", "set", "frozenset", "sorted"}
+    | {"get", "abs", "min", "max", "round", "sqrt", "deg2rad", "radians"}
 )
 _MOST_ITEMS = 10_000
+_BLOCKS = 5000
 _MOST_BYTES = 1 << 20
 _DEEPEST = 6
 _FAMILIES = ("classic_control", "mujoco", "toy_text", "box2d")
@@ -46,17 +50,19 @@ def is_incidental(name: str) -> bool:
     return _INCIDENTAL.search(name) is not None
 
 
-def spelled(value: Any) -> str | None:
+def spelled(value: Any, depth: int = _DEEPEST) -> str | None:
     """Plain data as text that equal values share. None for what has no lasting form."""
     try:
-        return _spell(value, _DEEPEST)
+        return _spell(value, depth)
     except (TypeError, OSError):
         return None
 
 
 def _spell(value: Any, depth: int) -> str:
     if isinstance(value, np.generic | np.ndarray):
-        value = value.flat[:_MOST_ITEMS].tolist() if value.size > _MOST_ITEMS else value.tolist()
+        if value.size > _MOST_ITEMS:  # in blocks, so that every number counts
+            value = np.add.reduceat(value.ravel(), range(0, value.size, value.size // _BLOCKS))
+        value = value.tolist()
     if isinstance(value, str | os.PathLike):
         path = Path(value)
         if os.sep in str(value) and os.path.isfile(path):  # a file counts by its content
@@ -69,12 +75,17 @@ def _spell(value: Any, depth: int) -> str:
     elif isinstance(value, Real):
         large = isinstance(value, Integral) and abs(int(value)) >= 10**7
         return str(value) if large else f"{float(value) + 0.0:.7g}"
-    elif depth and isinstance(value, list | tuple | set | frozenset | Mapping):
-        items = islice(value.items() if isinstance(value, Mapping) else value, _MOST_ITEMS)
-        parts = [_spell(item, depth - 1) for item in items]
+    elif depth and isinstance(value, Mapping):  # a folder or a function does not hide the rest
+        items = (i for i in islice(value.items(), _MOST_ITEMS) if not is_incidental(str(i[0])))
+        return f"[{','.join(sorted(filter(None, (spelled(item, depth - 1) for item in items))))}]"
+    elif depth and isinstance(value, list | tuple | set | frozenset):
+        parts = [_spell(item, depth - 1) for item in islice(value, _MOST_ITEMS)]
         return f"[{','.join(parts if isinstance(value, list | tuple) else sorted(parts))}]"
     elif depth and hasattr(type(value), "__dataclass_fields__"):
-        return _spell({n: v for n, v in vars(value).items() if not is_incidental(n)}, depth - 1)
+        names = (field.name for field in dataclasses.fields(value))
+        return _spell({name: getattr(value, name, None) for name in names}, depth - 1)
+    elif depth and isinstance(value, SimpleNamespace | argparse.Namespace):
+        return _spell(vars(value), depth - 1)
     raise TypeError(type(value))
 
 
