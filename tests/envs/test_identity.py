@@ -16,6 +16,7 @@ from drift import Drift
 
 import surefoot
 from surefoot import SurefootError, Task
+from surefoot.envs.identity.parameters import drawn_at_birth
 from surefoot.envs.identity.reopening import reopen_simulator
 from surefoot.envs.task import open_simulator
 from surefoot.runs.manifest import Manifest
@@ -139,6 +140,7 @@ def test_the_same_simulator_is_the_same_whether_used_or_new(factory, stored):
     manifest = stored(used := factory())
     assert differs(manifest, used) is None
     assert differs(manifest, factory) is None
+    assert differs(manifest, factory()) is None
 
 
 @pytest.mark.parametrize(
@@ -249,3 +251,20 @@ def test_a_configuration_counts_by_its_lasting_entries(plant, stored):
     manifest = stored(plant(1))
     assert differs(manifest, plant(1)) is None
     assert "differs from the run's in" in differs(manifest, plant(2))
+
+
+class Picked(Rig):
+    def __init__(self):
+        super().__init__()
+        self.bias = np.random.choice([-0.01, 0.01])
+
+
+def test_a_twin_that_happens_to_pick_alike_proves_nothing(stored, monkeypatch):
+    picks = iter([-0.01, 0.01, 0.01])
+    monkeypatch.setattr(np.random, "choice", lambda _: next(picks))
+    assert differs(stored(Picked), Picked) is None
+
+
+def test_a_generator_alone_excuses_no_difference():
+    assert not drawn_at_birth(Unseeded)
+    assert drawn_at_birth(Drawn) == {"normal"}

@@ -9,6 +9,7 @@ import numpy as np
 
 from surefoot.core.arrays import Actions, Array
 from surefoot.core.records import FOLDED, Excerpt, Identity
+from surefoot.envs.identity.parameters import PICKS, drawn_at_birth
 from surefoot.envs.inspection import wrappers
 from surefoot.envs.rollouts import play
 from surefoot.envs.simulator import Simulator
@@ -68,6 +69,11 @@ def acts_differently(
     """Whether the run's excerpts go another way, for a reason other than chance or wear."""
     seen = _replay(simulator, identity.first)
     if _matches(seen, identity.first):
+        return False
+    layers = (*wrappers(simulator.env), simulator.base)
+    born = {name for layer in layers for name in drawn_at_birth(type(layer))}
+    # A twin shows such draws, unless there can be none or it may well pick the same.
+    if born & PICKS or (born and not simulator.owns_env):
         return False
     drawn = _generators(simulator)
     for _ in range(_REPEATS):

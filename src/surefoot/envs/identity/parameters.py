@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from enum import Enum
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, pairwise
 from numbers import Integral, Real
 from pathlib import Path
 from types import CodeType, SimpleNamespace
@@ -34,6 +34,8 @@ _CONVERSIONS = frozenset(
     | {"pi", "float", "int", "bool", "str", "list", "tuple", "dict", "set", "frozenset", "sorted"}
     | {"get", "abs", "min", "max", "round", "sqrt", "deg2rad", "radians"}
 )
+PICKS = frozenset({"choice", "choices", "randint", "randrange", "integers"})
+_DRAWS = PICKS | {"rand", "randn", "random", "uniform", "normal", "standard_normal", "gauss"}
 _MOST_ITEMS = 10_000
 _BLOCKS = 5000
 _MOST_BYTES = 1 << 20
@@ -117,6 +119,20 @@ def assigned_in_use(cls: type) -> frozenset[str]:
         for op in instructions(code)
         if op.opname == "STORE_ATTR"
     )
+
+
+def drawn_at_birth(cls: type) -> set[str]:
+    """The random functions from which `__init__` takes attributes that then stay as they are."""
+    found: set[str] = set()
+    for code in (code for name, code in _methods(_own_classes(cls)) if name == "__init__"):
+        drawn: set[str] = set()
+        for op, following in pairwise(instructions(code)):
+            if op.opname == "STORE_ATTR":
+                found |= set() if op.argval in assigned_in_use(cls) else drawn
+                drawn = set()
+            elif op.opcode in dis.hasname and following.opname not in ("LOAD_ATTR", "LOAD_METHOD"):
+                drawn |= _DRAWS & {op.argval}
+    return found
 
 
 def instructions(code: CodeType) -> Iterator[dis.Instruction]:
