@@ -268,3 +268,14 @@ def test_a_twin_that_happens_to_pick_alike_proves_nothing(stored, monkeypatch):
 def test_a_generator_alone_excuses_no_difference():
     assert not drawn_at_birth(Unseeded)
     assert drawn_at_birth(Drawn) == {"normal"}
+
+
+def test_an_id_and_its_instance_resume_each_other(tmp_path):
+    quick = {"checkpoints": 1, "ensemble": "none", "eval_episodes": 0, "net_arch": [8]}
+    pole = functools.partial(surefoot.train, resume=True, learning_starts=40, **quick)
+    pole(gym.make("CartPole-v1"), 60, out=tmp_path / "instance")
+    assert pole("CartPole-v1", 64, out=tmp_path / "instance").rows == 64
+    pole("CartPole-v1", 60, out=tmp_path / "id", compiled=False)
+    with pytest.raises(SurefootError, match="gravity"):
+        pole(changed(gym.make("CartPole-v1"), gravity=3), 64, out=tmp_path / "id")
+    assert pole(gym.make("CartPole-v1"), 64, out=tmp_path / "id").rows == 64

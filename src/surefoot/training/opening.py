@@ -8,6 +8,7 @@ from surefoot.core.errors import BadFile, SurefootError
 from surefoot.core.options import parse
 from surefoot.core.records import salted
 from surefoot.core.settings import Settings
+from surefoot.envs import known
 from surefoot.envs.checker import Checked, check_or_drop, ignored_mask
 from surefoot.envs.identity.excerpts import ExcerptKeeper
 from surefoot.envs.identity.reopening import (
@@ -100,8 +101,11 @@ def open_writer(
     stored, now = dataclasses.asdict(manifest.task), dataclasses.asdict(simulator.record)
     stored["spaces"], now["spaces"] = manifest.spaces, simulator.spaces
     names = stored["name"], now["name"]
+    if stored["registered"] != now["registered"] and not manifest.identity.scalars_only:
+        _step_as_stored(out, manifest, simulator)
+        del stored["registered"], stored["name"]
     # From the command line, a task goes by its factory's name.
-    if not manifest.task.registered and (
+    elif not manifest.task.registered and (
         ":" in "".join(names) or not manifest.identity.scalars_only
     ):
         del stored["name"]
@@ -112,6 +116,18 @@ def open_writer(
     if differs := variant_difference(manifest, simulator) or rule_difference(manifest, simulator):
         raise _other_task(out, differs)
     return RunWriter(out)
+
+
+def _step_as_stored(out: Path, manifest: Manifest, simulator: Simulator) -> None:
+    """An id and its instance are one task, but only the id has a JAX environment or copies."""
+    task, built_in = manifest.task, known.look_up(simulator.base)
+    portable = manifest.settings["compiled"] and "custom" not in (task.failure, task.state_space)
+    if task.registered and portable and built_in and built_in.jax_env:
+        raise SurefootError(
+            f"{out} trained on the JAX environment that stands in for {task.name}. "
+            "To go on with it, pass that id in place of an instance."
+        )
+    simulator.jax_env = simulator.remake = None
 
 
 def check_replay(writer: RunWriter, simulator: Simulator, task: Task) -> None:
