@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import traceback
 import uuid
 from pathlib import Path
 from types import SimpleNamespace
@@ -279,3 +280,11 @@ def test_an_id_and_its_instance_resume_each_other(tmp_path):
     with pytest.raises(SurefootError, match="gravity"):
         pole(changed(gym.make("CartPole-v1"), gravity=3), 64, out=tmp_path / "id")
     assert pole(gym.make("CartPole-v1"), 64, out=tmp_path / "id").rows == 64
+
+
+def test_an_error_in_making_quotes_no_argument(monkeypatch):
+    spec = gym.envs.registration.EnvSpec("Keyed-v0", Rig, kwargs={"api_key": "hunter2"})
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    with pytest.raises(TypeError, match="api_key") as caught:
+        open_simulator(Task(spec.id))
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value))

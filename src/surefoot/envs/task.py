@@ -209,6 +209,9 @@ def make_registered(env_id: str) -> gym.Env:
         return gym.make(env_id, max_episode_steps=-1, disable_env_checker=True)
     except (gym.error.Error, ImportError) as error:
         raise SurefootError(_why_not(env_id, error)) from error
+    except TypeError as error:  # Gymnasium raises it anew, with every argument's value
+        quoted = " with kwargs (" in str(error) and error.__context__
+        raise (quoted or error) from None
 
 
 def _why_not(env_id: str, error: Exception) -> str:
