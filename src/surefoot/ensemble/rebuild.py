@@ -17,7 +17,7 @@ from surefoot.core.protocols import FailureRule
 from surefoot.core.records import Identity, Transitions
 from surefoot.core.state_space import StateSpace
 from surefoot.ensemble.build import Reserve, deliver, race_reserve, reserve
-from surefoot.ensemble.candidates import check_recipe
+from surefoot.ensemble.candidates import check_recipe, recipe_of
 from surefoot.envs.identity.reopening import UNSEEN, reopen_simulator, variant_difference
 from surefoot.envs.identity.variant import RULE
 from surefoot.envs.simulator import Simulator
@@ -78,6 +78,7 @@ def build_ensemble(
         rule = _failure_kind(manifest, simulator, failure)
         relabel = _relabelling(sources, rule, out)
         check_recipe(asked, manifest.spaces, rule != "none", functions)
+        refuse_idle(idle_in_ensemble(asked))
         keeps_risk = rule != "none" and asked.calibration_steps != 0
         least = keeps_risk * max(steps_to_keep_risk(run.manifest, asked) for run in sources)
         if out is None and least:
@@ -109,6 +110,23 @@ def build_ensemble(
         if not is_foreign(page := writer.path / "report.html"):
             page.unlink(missing_ok=True)  # it described the old policy
         return Run(writer.path)
+
+
+def idle_in_ensemble(settings: EnsembleSettings) -> dict[str, str]:
+    """The settings that were changed although nothing reads them, each with what it needs."""
+    need = "a `selection` of subsets, such as 'best' or 'diversity'"
+    names = ("ensemble_size", "validated_subsets")
+    changed = [name for name in names if getattr(settings, name) != getattr(EnsembleSettings, name)]
+    return dict.fromkeys(changed, need) if recipe_of(settings, True).selection == "all" else {}
+
+
+def refuse_idle(idle: Mapping[str, str]) -> None:
+    """Refuse settings that would be ignored."""
+    if idle:
+        needs = "; ".join(f"`{name}` needs {need}" for name, need in idle.items())
+        raise SurefootError(
+            f"Some settings would be ignored: {needs}. Leave them out, or add that."
+        )
 
 
 def _check_risk_can_stay(run: Run, asked: RebuildSettings, least: int, absent: str) -> None:

@@ -13,12 +13,13 @@ from surefoot.core.arrays import Array, stream
 from surefoot.core.errors import SurefootError
 from surefoot.core.records import Choice
 from surefoot.core.results import Evaluation
-from surefoot.ensemble.rebuild import build_ensemble
+from surefoot.ensemble.rebuild import build_ensemble, idle_in_ensemble
 from surefoot.envs.gridworld_maps import failure_map
 from surefoot.envs.rollouts import draw_starts, rollout
 from surefoot.envs.task import Task, open_simulator
 from surefoot.evaluation.evaluate import evaluate
 from surefoot.evaluation.quality import risk_quality
+from surefoot.experiments.definition import parse_rebuild
 from surefoot.experiments.store import Outcome, Store, error_text
 from surefoot.experiments.trials import Layer, TrialSpec, digest
 from surefoot.policies.policy import load
@@ -205,6 +206,8 @@ class _Measurer:
 
     def _rebuild(self, out: Path, as_of: int | None) -> Run:
         given: Layer = {"as_of": as_of, "seed": self._trial.seed}
-        given |= {"compiled": self._trial.trainings[0].compiled, **(self._trial.rebuild or {})}
+        rebuild = self._trial.rebuild or {}
+        idle = idle_in_ensemble(parse_rebuild(rebuild))
+        given |= {"compiled": self._trial.trainings[0].compiled, **rebuild, **dict.fromkeys(idle)}
         # A crash may have left an ensemble there.
         return build_ensemble(self._sources, out=out, overwrite=True, **self._task, **given)

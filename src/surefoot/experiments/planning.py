@@ -30,6 +30,7 @@ from surefoot.experiments.provenance import named_code, simulator_code
 from surefoot.experiments.store import Outcome, Store
 from surefoot.experiments.trials import Job, Layer, MeasureSettings, Training, TrialSpec, digest
 from surefoot.training.budget import check_job
+from surefoot.training.opening import idle_settings
 from surefoot.training.presets import resolve_settings
 
 MAX_TRIALS = 100_000
@@ -110,6 +111,9 @@ def _training(layer: Layer) -> Training:
     given = {"eval_episodes": 0} | {key: layer[key] for key in set(layer) & TRAIN_KEYS - unused}
     simulator = open_simulator(Task(**task, episode_cap=asked.episode_cap), asked.compiled)
     with closing(simulator):
+        # A setting that methods or environments share goes only to those that read it.
+        idle = idle_settings(resolve_settings(plain_settings(given), simulator), simulator)
+        given = {key: value for key, value in given.items() if key not in idle}
         settings = resolve_settings(plain_settings(given), simulator)
         check_job(settings, simulator, {})
         code = digest(simulator_code(simulator), named_code(task | given))

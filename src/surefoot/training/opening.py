@@ -8,6 +8,7 @@ from surefoot.core.errors import BadFile, SurefootError
 from surefoot.core.options import parse
 from surefoot.core.records import salted
 from surefoot.core.settings import Settings
+from surefoot.ensemble.rebuild import idle_in_ensemble, refuse_idle
 from surefoot.envs import known
 from surefoot.envs.checker import Checked, check_or_drop, ignored_mask
 from surefoot.envs.identity.excerpts import ExcerptKeeper
@@ -26,6 +27,19 @@ from surefoot.runs.ownership import check_free
 from surefoot.runs.writer import RunWriter
 
 _MAY_CHANGE = ("steps", "eval_episodes", "tensorboard")
+_READERS = {  # settings that only some learners or selectors read
+    ("algo", "dqn"): (
+        *("exploration_fraction", "exploration_initial_eps", "exploration_final_eps"),
+        "max_grad_norm",
+    ),
+    ("algo", "ddpg", "td3"): ("action_noise", "target_policy_noise", "target_noise_clip"),
+    ("algo", "sac"): ("ent_coef", "target_entropy"),
+    ("algo", "ddpg", "td3", "sac"): ("critic_arch", "n_critics", "policy_delay"),
+    ("starts", "auto"): ("push_rate", "push_size", "push_at"),
+    ("starts", "auto", "condition", "grid-gp", "random-gp"): ("candidates",),
+    ("starts", "grid-gp"): ("grid_points",),
+    ("starts", "grid-gp", "random-gp"): ("variance_threshold",),
+}
 
 
 def resumed_folder(folders: Sequence[Path | None], resume: bool, overwrite: bool) -> Path | None:
@@ -66,6 +80,21 @@ def stored_settings(out: Path, asked: Settings, given: Collection[str]) -> Setti
     return asked
 
 
+def idle_settings(settings: Settings, simulator: Simulator) -> dict[str, str]:
+    """The settings that were changed although nothing reads them, each with what it needs."""
+    unchanged = Settings(critic_arch=settings.net_arch)
+    idle = {
+        name: f"{choice}={' or '.join(map(repr, readers))}"
+        for (choice, *readers), names in _READERS.items()
+        for name in names
+        if getattr(settings, choice) not in (*readers, "custom")
+        and getattr(settings, name) not in (getattr(unchanged, name), 0)  # 0 asks for none
+    }
+    if settings.caution and simulator.failure is None:
+        idle["caution"] = "a `failure` rule"
+    return idle | idle_in_ensemble(settings)
+
+
 def read_as_stored(simulator: Simulator, out: Path) -> None:
     """Give a resumed run's simulator the run's units, and no knowledge that the run lacked."""
     manifest, record = read_manifest(out), simulator.record
@@ -89,6 +118,7 @@ def open_writer(
 ) -> RunWriter:
     """Lock the folder. A stored run must have been made on this very task."""
     if not resuming:
+        refuse_idle(idle_settings(settings, simulator))
         manifest = Manifest(
             source="surefoot",
             task=simulator.record,
