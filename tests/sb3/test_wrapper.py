@@ -124,3 +124,8 @@ def test_mistakes_are_named():
     )
     with pytest.raises(SurefootError, match="`set`"):
         ChooseStarts(gym.make("CartPole-v1"), state_space=idle)
+
+
+def test_another_selectors_setting_is_refused():
+    with pytest.raises(ValueError, match="`grid_points` needs starts='grid-gp'"):
+        ChooseStarts(gym.make("CartPole-v1"), starts="uniform", grid_points=3)

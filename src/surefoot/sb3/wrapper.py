@@ -14,10 +14,11 @@ from surefoot.core.networks import Agent
 from surefoot.core.options import parse
 from surefoot.core.protocols import FailureRule
 from surefoot.core.records import Origin, Starts, own_starts, take
-from surefoot.core.settings import LearnerSettings, StartSettings
+from surefoot.core.settings import LearnerSettings, Settings, StartSettings
 from surefoot.core.spaces import Spaces
 from surefoot.core.state_space import StateSpace
 from surefoot.data.episodes import History
+from surefoot.ensemble.rebuild import refuse_idle
 from surefoot.envs.checker import Checked, check_or_drop
 from surefoot.envs.inspection import wrappers
 from surefoot.envs.simulator import Simulator
@@ -27,6 +28,7 @@ from surefoot.sb3.rows import pack, unpack
 from surefoot.sb3.tasks import MONITORS, Description, as_registered
 from surefoot.starts.choose import make_selector, next_starts
 from surefoot.starts.context import StartContext
+from surefoot.training.opening import idle_settings
 
 _QUEUE_STEPS = 256  # starts that were chosen longer ago are stale
 _UNFILED_ROWS = 4096
@@ -103,6 +105,7 @@ class ChooseStarts(gym.Wrapper):
         super().__init__(simulator.env)
         given, functions = split_functions(settings)
         self._settings = parse(StartSettings, given)
+        refuse_idle(idle_settings(Settings(caution=0, **vars(self._settings)), simulator))
         self._checked = _check_unseen(simulator, chooses=self._settings.starts != "env")
         self._selector = make_selector(
             self._settings, simulator.state_space, functions.get("starts")
