@@ -16,9 +16,9 @@ class Walk(gym.Env):
 
     action_space = gym.spaces.Discrete(2)
 
-    def __init__(self, offset=52.0, stride=1e-7, dtype=np.float64):
-        self.offset, self.stride = offset, stride
-        self.observation_space = gym.spaces.Box(0, 10**13, (2,), dtype)
+    def __init__(self, offset=52.0, stride=1e-7, dtype=np.float64, declared=None):
+        self.offset, self.stride, self.dtype = offset, stride, dtype
+        self.observation_space = gym.spaces.Box(0, 10**13, (2,), declared or dtype)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -27,13 +27,14 @@ class Walk(gym.Env):
 
     def step(self, action):
         self.at += self.stride * (2 * action - 1)
-        return np.array([self.at, 3], self.observation_space.dtype), 1.0, False, False, {}
+        return np.array([self.at, 3], self.dtype), 1.0, False, False, {}
 
 
 @pytest.mark.parametrize(
     ("env", "centred"),
     [
         (Walk(), [0]),
+        (Walk(declared=np.float32), [0]),
         (Walk(10**12, 1, np.int64), [0]),
         (Walk(52, 0.1), []),
         (Walk(52, 1e-4, np.float32), []),
@@ -66,3 +67,9 @@ def test_bounds_that_stand_for_no_limit_are_refused(bound, tmp_path):
     with pytest.raises(surefoot.SurefootError, match="no limit"):
         surefoot.train(env, 300, out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_a_float64_sensor_in_a_float32_box_keeps_its_digits_through_resuming(tmp_path):
+    surefoot.train(Walk(declared=np.float32), 60, out=tmp_path, net_arch=[4], **QUICK)
+    run = surefoot.train(Walk(declared=np.float32), 80, out=tmp_path, resume=True)
+    assert_keeps_the_strides(run)

@@ -121,3 +121,10 @@ def test_files_name_no_class_and_no_attribute_path(pole_run):
     assert all(
         re.fullmatch(r"[a-z]+\.\d+", n) for n in read_tensors(pole_run.path, manifest.resume)
     )
+
+
+def test_old_and_new_checkpoints_of_a_format_1_dqn_can_be_averaged(tmp_path):
+    run = shutil.copytree(Path(__file__).parent / "format-1/run", tmp_path / "run")
+    surefoot.train("CartPole-v1", 800, out=run, resume=True)
+    summary = surefoot.build_ensemble(run, vote="weights", race=False).summary
+    assert len(summary["members"]) == summary["checkpoints"] > 4

@@ -62,3 +62,34 @@ def test_without_velocities_a_random_action_is_held(settings, held, tmp_path):
 def test_bad_velocities_are_named(velocities, tmp_path):
     with pytest.raises(surefoot.SurefootError, match="`velocities`"):
         log_of(Slider(velocities=velocities), tmp_path)
+
+
+class Timed(Slider):
+    """Its position is a clock, and it truncates at `limit` itself."""
+
+    limit = np.inf
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.put([0.0, 0.0]), {}
+
+    def step(self, action):
+        obs = self.put([self.state[0] + 1, float(action[0])])
+        return obs, 0.0, False, bool(obs[0] >= self.limit), {}
+
+
+def test_a_chain_stops_at_the_episode_cap(tmp_path):
+    log = log_of(Timed(), tmp_path, episode_cap=10, push_rate=0.3)
+    assert log.next_obs[:, 0].max() == 10
+    assert (log.origin == Origin.CHOSEN).sum() > 300
+
+
+def test_a_chain_does_not_stall_at_the_simulators_own_time_limit(tmp_path):
+    env = Timed()
+    env.limit = 50
+    assert np.mean(log_of(env, tmp_path).obs[:, 0] == 49) < 0.12
+
+
+def test_a_share_of_own_resets_leaves_room_for_pushes(tmp_path):
+    log = log_of(Slider(), tmp_path, own_share=0.1, episode_cap=5000)
+    assert (log.origin == Origin.CHOSEN).sum() > 20

@@ -90,7 +90,9 @@ class StartSettings:
     )
     final_own_share: Share | None = option(None, "Anneal that share linearly to this one.")
     episode_cut: Count | None = option(None, "Cut training episodes after this many steps.")
-    push_rate: Share = option(0.02, "auto: the chance of a push at each step; 0 gives none.")
+    push_rate: Annotated[float, Meta(ge=0, le=0.5)] = option(
+        0.02, "auto: the chance of a push at each step; 0 gives none."
+    )
     push_size: NonNegative = option(0.15, "auto: a push, in deviations of each velocity.")
     push_at: Literal["random", "condition"] = option(
         "random", "auto: push at random times, or where the condition number is high."
@@ -165,4 +167,6 @@ class TrainedWith:
     """What later stages read of a run's settings. An imported run may not state them all."""
 
     gamma: float = LearnerSettings.gamma
+    push_rate: float = StartSettings.push_rate
+    push_size: float = StartSettings.push_size
     joined: bool = False  # it was made of several runs

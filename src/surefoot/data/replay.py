@@ -19,10 +19,11 @@ class Scales(NamedTuple):
     """Applied as rows are sampled, so that the buffer itself never goes stale."""
 
     normaliser: Normaliser
-    reward: Array  # multiplies rewards, and the next three, which are in the environment's units
+    reward: Array  # multiplies rewards, and the next four, which are in the environment's units
     typical_reward: Array
     safe_reward: Array  # the most that a failing step pays
     forfeit: Array  # the further cost of a failure that ends its episode
+    fine: Array  # and of one that does not
     sensor_noise: Array  # (1, obs_size) deviations, after the normaliser
     caution: Array
 
@@ -75,7 +76,9 @@ class Replay:
         stops = (ended > 0) | (ahead + 1 >= taken)
         final = jnp.min(jnp.where(stops, ahead, ahead[:, -1:]), axis=1)
         summed = ahead <= final[:, None]
-        unpaid = jnp.minimum(reward, scales.safe_reward) - terminated * scales.forfeit
+        unpaid = jnp.minimum(reward, scales.safe_reward) - jnp.where(
+            terminated > 0, scales.forfeit, scales.fine
+        )
         reward = jnp.where(failed > 0, unpaid, reward) * self.gamma ** jnp.arange(self.n_steps)
         reward, failed = jnp.sum(reward * summed, axis=1), jnp.max(failed * summed, axis=1)
         first, final_row = (

@@ -66,14 +66,16 @@ def scales_of(
         scale = 1 / typical
     else:
         typical = 1.0
-    safe_reward, forfeit = np.inf, 0.0
+    safe_reward, forfeit, fine = np.inf, 0.0, 0.0
     if returns and settings.caution:
         # Failing must not pay: neither in that step, nor by escaping the costs still to come.
         safe_reward = returns.safe_total / max(returns.safe_steps, 1)
         forfeit = max(-safe_reward, 0) / max(1 - settings.gamma, 1e-4)
+        fine = typical
+        forfeit = forfeit if returns.largest else fine  # with no reward, all else would tie
     if returns and settings.atoms > 1:
         scale = LARGEST_RETURN / (max(returns.largest, forfeit) or 1.0)
     care = caution_share(progress)
     noise = care * settings.sensor_noise * spread[:-1] * ~spaces.one_hot / normaliser.scale
-    numbers = scale, typical, safe_reward, forfeit, noise, care * settings.caution
+    numbers = scale, typical, safe_reward, forfeit, fine, noise, care * settings.caution
     return Scales(normaliser, *(np.asarray(number, np.float32) for number in numbers))

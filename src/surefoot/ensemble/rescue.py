@@ -11,7 +11,6 @@ import numpy as np
 from surefoot.core.networks import Actor
 from surefoot.core.records import Episodes, Starts, join, own_starts, starts_at, take
 from surefoot.core.results import Race, Verdict
-from surefoot.core.settings import StartSettings
 from surefoot.data.episodes import risk_labels
 from surefoot.ensemble.race import NO_RACE, judge
 from surefoot.ensemble.voting import single
@@ -81,8 +80,9 @@ def _starts(run: Run, simulator: Simulator, horizon: int, rng: np.random.Generat
     log, space = run.log(max(run.rows - _RECENT_ROWS, 0)), simulator.state_space
     starts = own_starts(_MOST_EPISODES, 0, rng)
     fair = log.state[~risk_labels(log, _DOOMED_STEPS)[0]]
-    if space and space.velocities and fair.size:
-        states = space.pushed(rng.choice(fair, _MOST_EPISODES), fair, StartSettings.push_size, rng)
+    trained = run.trained_with
+    if space and space.velocities and fair.size and trained.push_rate:
+        states = space.pushed(rng.choice(fair, _MOST_EPISODES), fair, trained.push_size, rng)
         chosen = (np.arange(_MOST_EPISODES) % 2 == 1) & space.allows(states)
         starts = starts_at(states, rng)._replace(chosen=chosen)
     return starts.cut_at(horizon)

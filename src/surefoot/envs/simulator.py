@@ -88,6 +88,7 @@ class Simulator:
         if self._warnings is not None:
             self._warnings[:] = 0
         self.masks |= any(name in result[1] for name in MASKS)
+        self.first_obs = result[0]  # as the environment gave it
         if self.keeper:
             self.keeper.begin(int(seed) if state is None else None)
         return self._observe(result[0])

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import jax
 import numpy as np
 from gymnasium import spaces as gym_spaces
 
@@ -99,11 +100,18 @@ def _check_size(size: int, role: str) -> None:
 def centre_sensors(simulator: Simulator) -> None:
     """Give a new run's simulator its centre. The resets and steps go to the simulator's counts.
 
-    Only a space of float64 or of large integers is looked at. Steps are taken only where resets
+    Only float64 or large integers are looked at, whatever the space declares. Steps are taken only where resets
     alone do not show that a coordinate moves enough.
     """
     spaces = simulator.spaces
-    if simulator.replayable or not spaces.precise.any():
+    if simulator.replayable or spaces.one_hot.all():
+        return
+    if not spaces.precise.all():  # a Box is float32 by default, whatever the simulator returns
+        simulator.reset(0)
+        if any(np.asarray(x).dtype == np.float64 for x in jax.tree.leaves(simulator.first_obs)):
+            parts = tuple(replace(part, dtype="float64") for part in spaces.observation)
+            spaces = replace(spaces, observation=parts)
+    if not spaces.precise.any():
         return
     probe = replace(simulator, failure=None)
     probe.spaces = near = spaces.centred_at(probe.reset(0))  # so that what follows keeps its digits
@@ -111,6 +119,6 @@ def centre_sensors(simulator: Simulator) -> None:
     if spaces.needs_centre(np.array(seen)).any():
         actions = spaces.random_actions(_STEPS, stream(0, "centre"))
         seen += list(near.centre + play(GymVectorEnv(probe), _RESETS - 1, None, actions).next_obs)
-    simulator.spaces = spaces.centred_on(np.array(seen))
+    simulator.spaces = simulator.spaces.read_like(spaces.centred_on(np.array(seen)))
     simulator.steps += probe.steps
     simulator.resets += probe.resets

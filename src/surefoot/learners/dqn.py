@@ -68,7 +68,10 @@ class DQN:
         return Agent(normaliser, net, (), "q")
 
     def actor(self, net: MLP, normaliser: Normaliser) -> Actor:
-        readout = self._critic.readout  # its gain is linear, so it folds into the last layer
+        readout = self._critic.readout
+        if readout.width == self.actions:  # plain values, whose order the gain does not change
+            return Actor(normaliser, replace(net, readout=None), "argmax")
+        # The gain is linear, so it folds into the last layer.
         weights, biases = (
             (*each[:-1], readout.by_action(each[-1]).reshape(each[-1].shape))
             for each in (net.weights, net.biases)

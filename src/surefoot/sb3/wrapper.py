@@ -216,6 +216,7 @@ class ChooseStarts(gym.Wrapper):
             agent=self._agent,
             progress=min(1.0, briefing.progress + since * briefing.progress_per_step),
             gamma=briefing.gamma,
+            episode_cap=simulator.record.episode_cap,
             seed=self._seed,
             rng=stream(self._seed, "starts", self._steps),
         )

@@ -35,6 +35,7 @@ _PUSHED = 0.125  # of chosen starts in a box, whose own draws vary velocities fa
 _RECENT_EPISODES = 100
 _CHAINS = 30  # a chain of pushes lasts about the steps so far, divided by this
 _SHORTEST_CHAIN, _LONGEST_CHAIN = 200, 1000
+_STALLED_LINKS = 4
 _SCORED_STEPS = 32
 
 
@@ -60,11 +61,13 @@ def auto(context: StartContext) -> Starts | None:
             beside = (rng.random(QUEUE) < _PUSHED) & space.allows(moved)
             count = len(starts.seed)
             starts.state[beside[:count]] = moved[:count][beside[:count]]
-    if starts is None:
-        # An own episode that never ends would otherwise swallow the rest of the budget.
-        horizon = max(history.steps // 3, 5 * _SHORTEST)
-        starts = own_starts(2, context.state_size, context.rng)
-    return starts.cut_at(horizon)
+    return _own(context, 2) if starts is None else starts.cut_at(horizon)
+
+
+def _own(context: StartContext, count: int) -> Starts:
+    """Own resets, cut so that an episode that never ends cannot swallow the budget."""
+    starts = own_starts(count, context.state_size, context.rng)
+    return starts.cut_at(max(context.history.steps // 3, 5 * _SHORTEST))
 
 
 def _varied(states: Array, context: StartContext) -> Array:
@@ -90,10 +93,15 @@ def chained(context: StartContext) -> Starts:
     history, rng, settings = context.history, context.rng, context.settings
     starts = own_starts(1, context.state_size, rng)
     if history.steps - history.chosen_steps < (context.own_share or 0) * (history.steps + 1):
-        return starts
-    last = history.episodes[-1] if history.episodes else None
+        return _own(context, 1)
+    last, room = history.episodes[-1] if history.episodes else None, _room(context)
     chain = np.clip(history.steps / _CHAINS, _SHORTEST_CHAIN, _LONGEST_CHAIN)
-    if last and not (last.terminated or last.failed) and rng.random() * chain > last.length:
+    if (
+        last
+        and room
+        and not (last.terminated or last.failed)
+        and rng.random() * chain > last.length
+    ):
         recent, row, score = history.recent(), -1, np.nan
         if settings.push_at == "condition":
             rows = -1 - np.arange(_SCORED_STEPS) % last.length
@@ -104,5 +112,21 @@ def chained(context: StartContext) -> Starts:
         state = context.state_space.pushed(recent.state[[row]], recent.state[::4], size, rng)
         if context.state_space.allows(state)[0]:
             starts = starts_at(state, rng, score)
-    cut = min(rng.geometric(settings.push_rate), _LONGEST_CHAIN)
-    return starts.cut_at(cut)
+    return starts.cut_at(
+        min(rng.geometric(settings.push_rate), room if starts.chosen[0] else _LONGEST_CHAIN)
+    )
+
+
+def _room(context: StartContext) -> int:
+    """The steps left before the chain meets a time limit. A long chain is left to end at random."""
+    episodes = context.history.episodes
+    # A simulator with a clock of its own ends each further link at its first step.
+    if all(episode.length == 1 for episode in episodes[-_STALLED_LINKS:]):
+        return 0
+    if (room := context.episode_cap) >= _LONGEST_CHAIN:
+        return _LONGEST_CHAIN
+    for episode in reversed(episodes):
+        room -= episode.length - episode.chosen  # a link begins by repeating a step
+        if not episode.chosen:
+            break
+    return room + 1 if room > 0 else 0

@@ -31,6 +31,7 @@ class StartContext:
     agent: Callable[[], Agent]  # call it for the model as it stands
     progress: float  # from 0 to 1 over training
     gamma: float
+    episode_cap: int
     seed: int
     rng: np.random.Generator  # use no other, and a resumed run chooses as an unbroken one
 

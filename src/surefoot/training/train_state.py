@@ -106,6 +106,7 @@ class TrainState:
             agent=lambda: self.learner.agent(memory().learning.state, self.scales.normaliser),
             progress=min(1.0, step / self.plan.horizon),
             gamma=settings.gamma,
+            episode_cap=self.simulator.record.episode_cap,
             seed=settings.seed,
             rng=stream(settings.seed, "starts", step),
         )
