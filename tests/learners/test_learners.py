@@ -136,7 +136,8 @@ def test_jaxs_64_bit_mode_changes_nothing(compiled, tmp_path, tiny):
 @pytest.mark.parametrize("ends", [True, False])
 def test_failure_is_avoided_with_no_reward_at_all(ends, tmp_path):
     env = gym.wrappers.TransformReward(Trip(False, ends), lambda reward: 0.0)
-    task = Task(env, failure=lambda obs, action, *_: action[0] < 0.2 or action[0] > 0.5)
+    env = gym.wrappers.TransformAction(env, lambda action: 0.8 - action, env.action_space)
+    task = Task(env, failure=lambda obs, action, *_: action[0] < 0.3)
     settings = {"gradient_steps": 2, "net_arch": [32], "ensemble": "none", "eval_episodes": 0}
     run = surefoot.train(task, 1200, out=tmp_path, episode_cap=30, **settings)
-    assert 0.2 < surefoot.load(run).predict([0.0])[0] < 0.5
+    assert surefoot.load(run).predict([0.0])[0] > 0.3

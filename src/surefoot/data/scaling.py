@@ -70,9 +70,9 @@ def scales_of(
     if returns and settings.caution:
         # Failing must not pay: neither in that step, nor by escaping the costs still to come.
         safe_reward = returns.safe_total / max(returns.safe_steps, 1)
-        forfeit = max(-safe_reward, 0) / max(1 - settings.gamma, 1e-4)
         fine = typical
-        forfeit = forfeit if returns.largest else fine  # with no reward, all else would tie
+        escaped = max(-safe_reward, 0) if returns.largest else fine  # with no reward, all would tie
+        forfeit = escaped / max(1 - settings.gamma, 1e-4)
     if returns and settings.atoms > 1:
         scale = LARGEST_RETURN / (max(returns.largest, forfeit) or 1.0)
     care = caution_share(progress)

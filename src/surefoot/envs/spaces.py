@@ -100,8 +100,8 @@ def _check_size(size: int, role: str) -> None:
 def centre_sensors(simulator: Simulator) -> None:
     """Give a new run's simulator its centre. The resets and steps go to the simulator's counts.
 
-    Only float64 or large integers are looked at, whatever the space declares. Steps are taken only where resets
-    alone do not show that a coordinate moves enough.
+    Only float64 or large integers are looked at, whatever the space declares. Steps are taken only
+    where resets alone do not show that a coordinate moves enough.
     """
     spaces = simulator.spaces
     if simulator.replayable or spaces.one_hot.all():
