@@ -63,7 +63,13 @@ def our_rate(work):
         "learning_starts": 10,
         "n_steps": 1,
         "layer_norm": False,
-    }
+        # The peers' work: a critic of the mean alone, and an actor update at every step.
+        "atoms": 1,
+        "caution": 0,
+        "sensor_noise": 0,
+        "average_steps": 0,
+        "final_learning_share": 1,
+    } | ({"policy_delay": 1} if work.algo == "sac" else {})
     our_run(work.algo, work.env, steps, **settings)
     return steps / seconds(lambda: our_run(work.algo, work.env, steps, seed=1, **settings))
 

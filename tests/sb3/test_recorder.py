@@ -37,7 +37,8 @@ def test_log_is_raw_and_split_by_episode_under_vecnormalize(tmp_path, algo, wrap
     assert run.ledger == {"training": 192}
     assert [entry.step for entry in run.manifest.checkpoints] == [48, 96, 144, 192]
     assert (log.origin == Origin.RESUMES).any()
-    assert run.manifest.resets == np.sum(log.obs[:, 0] == 0)
+    checks = 3 * wrapped  # each wrapper looks at its sensors once
+    assert run.manifest.resets == np.sum(log.obs[:, 0] == 0) + checks
     assert (run.manifest.task.registered, run.manifest.task.failure) == (False, "custom")
 
 

@@ -84,7 +84,8 @@ def test_the_seed_decides_a_compiled_run_however_its_calls_are_cut(
 
 
 def test_batched_seeds_are_the_runs_that_each_seed_gives_alone(tmp_path):
-    task, settings = surefoot.Task("CartPole-v1"), drift.QUICK | {"steps": 150}
+    # The first gradients of a flat distribution are mere rounding, which Adam would amplify.
+    task, settings = surefoot.Task("CartPole-v1"), drift.QUICK | {"steps": 150, "atoms": 1}
     outs = [tmp_path / "5", tmp_path / "6"]
     runs = train_seeds(task, outs, settings, [5, 6], False, False, silent)
     for seed, run in zip((5, 6), runs, strict=True):
