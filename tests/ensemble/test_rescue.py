@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from probes import Ledge
 from written_runs import balancer, constant, rows, write_run
 
 import surefoot
-from surefoot.core.records import Episodes
-from surefoot.ensemble.race import judge
+from surefoot.core.records import Choice, Episodes
+from surefoot.ensemble.race import judge, race
+from surefoot.envs.task import open_simulator
 
 OBS = np.random.default_rng(0).normal(0, 0.02, (400, 4)).astype(np.float32)
 FAVOURS_THE_LAST = {"switch_margin": 1e6, "critic_updates": 10, "calibration_steps": 0}
@@ -57,3 +59,15 @@ def test_an_ensemble_that_may_well_be_behind_is_not_delivered(lag, verdict):
     result = judge(episodes(np.array([60, 140, 70, 130]) - lag), episodes(np.full(4, 100)))
     assert result["interval"][1] > 0
     assert result["verdict"] == verdict
+
+
+def test_a_fall_too_slow_for_short_episodes_loses_the_race():
+    simulator = open_simulator(surefoot.Task(Ledge(), state_space="none", episode_cap=100))
+
+    def always(action):
+        return lambda obs, allowed=None: Choice(np.full((len(obs), 1), action), np.zeros(len(obs)))
+
+    # Drifting right falls after about 40 steps, and this budget's short episodes last 18.
+    result, episodes = race(simulator, always(1.0), always(0.0), 300, np.random.default_rng(0))
+    assert (result["verdict"], result["failures"], episodes) == ("worse", [1, 0], 2)
+    assert result["steps"] == simulator.steps

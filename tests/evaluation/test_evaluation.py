@@ -57,14 +57,14 @@ def test_intervals_are_scipys():
 )
 def test_a_race_finds_the_better_policy_within_its_budget(challenger, holder, verdict):
     simulator = open_simulator(Task(Ledge()))
-    result = race(simulator, always(challenger), always(holder), 1000, np.random.default_rng(0))
+    result, _ = race(simulator, always(challenger), always(holder), 1000, np.random.default_rng(0))
     assert result["verdict"] == verdict
     assert result["steps"] == simulator.steps <= 1000
 
 
 def test_a_race_with_no_steps_is_undecided():
     simulator = open_simulator(Task(Ledge()))
-    assert race(simulator, always(0), always(1), 5, np.random.default_rng(0))["pairs"] == 0
+    assert race(simulator, always(0), always(1), 5, np.random.default_rng(0))[0]["pairs"] == 0
     assert simulator.steps == 0
 
 

@@ -145,7 +145,7 @@ def test_a_damaged_journal_costs_steps_and_changes_no_result(tmp_path):
     with pytest.raises(RuntimeError):
         drift.train(first, out, **RACED)
     data = bytearray((out / ".journal").read_bytes())
-    data[len(data) // 3] ^= 1
+    data[2 * len(data) // 3] ^= 1
     (out / ".journal").write_bytes(data[:-3])
     run = drift.train(second, out, resume=True, **RACED)
     assert run.manifest.results == whole.manifest.results

@@ -143,8 +143,8 @@ def _race(
     acting, vote = ensemble.without_idle_members(), ensemble.vote
     if acting.checkpoints != last.checkpoints:
         visited = run.visited_states(simulator.state_space, seed)
-        result = race(simulator, acting, last, steps, rng, visited)
-        writer.count("validation", result["steps"], resets=2 * result["pairs"])
+        result, episodes = race(simulator, acting, last, steps, rng, visited)
+        writer.count("validation", result["steps"], resets=episodes)
         return ensemble, _verdict(*_OUTCOMES[result["verdict"]]) | {"race": result}
     result, reason = NO_RACE, "There was nothing to decide, so no step went to a race."
     chosen: Built = {}

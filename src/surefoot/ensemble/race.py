@@ -35,19 +35,32 @@ def race(
     budget: int,
     rng: np.random.Generator,
     visited: States = (),
-) -> Race:
-    """Compare short episodes from shared starts, which are wide where the state can be set."""
-    horizon = min(simulator.record.episode_cap, max(budget // (2 * _PAIRS), _SHORTEST))
+) -> tuple[Race, int]:
+    """Compare short episodes from shared starts, which are wide where the state can be set.
+
+    Those miss a slow fall, so the challenger first plays one long episode from an own reset.
+    Returns the result, and how many episodes it took.
+    """
+    cap, spent, played = simulator.record.episode_cap, 0, []
+    horizon = min(cap, max(budget // (2 * _PAIRS), _SHORTEST))
+    if (long := min(cap, budget // 3)) > horizon:
+        start = draw_starts(simulator, 1, rng.spawn(1)[0], wide=False).cut_at(long)
+        played = [rollout(simulator, challenger, start)]
+        if played[0].failed[0]:
+            played.append(rollout(simulator, holder, start))
+        spent = int(join(played).lengths.sum())
+        if not played[-1].failed[0] and len(played) == 2:
+            return judge(*played) | {"horizon": long, "steps": spent, "verdict": "worse"}, 2
     wide = can_start_wide(simulator, visited)
     starts = draw_starts(simulator, _MOST_PAIRS, rng, wide, visited).cut_at(horizon)
-    rounds, pairs, spent = [], 0, 0
+    rounds, pairs = [], 0
     # Episodes that end early leave steps over, which pay for further pairs.
     while (count := min((budget - spent) // (2 * horizon), _MOST_PAIRS - pairs)) > 0:
         shared = take(starts, slice(pairs, pairs := pairs + count))
         rounds.append([rollout(simulator, policy, shared) for policy in (challenger, holder)])
         spent += sum(int(side.lengths.sum()) for side in rounds[-1])
     result = judge(*map(join, zip(*rounds, strict=True))) if rounds else NO_RACE
-    return result | {"horizon": horizon, "wide": wide, "steps": spent}
+    return result | {"horizon": horizon, "wide": wide, "steps": spent}, len(played) + 2 * pairs
 
 
 def judge(challenger: Episodes, holder: Episodes) -> Race:
