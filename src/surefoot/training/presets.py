@@ -68,6 +68,8 @@ _BY_TASK: dict[str, dict[str, Any]] = {
         "policy_delay": 1,
         "target_entropy": -1,
         "sensor_noise": 0,
+        "final_learning_share": 1,
+        "push_rate": 0,
     },
 }
 
