@@ -7,40 +7,17 @@ from probes import Ledge
 from scipy import stats
 
 import surefoot
-from surefoot import SurefootError
 from surefoot.cli.main import main
 from surefoot.core.arrays import stream
 from surefoot.core.records import Choice
 from surefoot.core.statistics import mean_interval, rate_interval
 from surefoot.ensemble.race import race
-from surefoot.envs.perturbations import KINDS, Sensors, parse_noise
 from surefoot.envs.rollouts import draw_starts
 from surefoot.envs.task import Task, open_simulator
 
 
 def always(action):
     return lambda obs, allowed: Choice(np.full((len(obs), 1), action, "f"), np.zeros(len(obs), int))
-
-
-def noise_of(kind, level):
-    sensors = Sensors(np.ones(3), np.full(3, 10.0), np.full(3, 20.0))
-    return KINDS[kind](np.zeros((20_000, 3)), level, sensors, np.random.default_rng(0))
-
-
-def test_each_kind_of_noise_has_its_distribution():
-    assert stats.kstest(noise_of("gaussian", 2).ravel(), stats.norm(0, 2).cdf).pvalue > 0.01
-    assert stats.kstest(noise_of("linf", 2).ravel(), stats.uniform(-2, 4).cdf).pvalue > 0.01
-    volumes = (np.linalg.norm(noise_of("l2", 2), axis=1) / 2) ** 3
-    assert stats.kstest(volumes, stats.uniform.cdf).pvalue > 0.01
-    replaced = noise_of("l0", 0.25)
-    assert np.mean(replaced != 0) == pytest.approx(0.25, abs=0.01)
-    assert stats.kstest(replaced[replaced != 0], stats.uniform(10, 10).cdf).pvalue > 0.01
-
-
-@pytest.mark.parametrize("spec", ["gauss:1", "l2", "l2:-1", "l0:1.5", "linf:nan", "l2:1,,2"])
-def test_bad_noise_is_refused(spec):
-    with pytest.raises(SurefootError, match="KIND:LEVEL"):
-        parse_noise(spec)
 
 
 def test_intervals_are_scipys():

@@ -18,6 +18,9 @@ class SimulatorSettings:
     """Which simulator takes the steps."""
 
     compiled: bool = option(True, "Let a JAX environment stand in for a task that has one.")
+    n_envs: Annotated[int, Meta(ge=1, le=256)] = option(
+        1, "Copies of the simulator that step at once, each in a process."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -38,6 +38,8 @@ def parse(group: type[Group], given: Mapping[str, Any]) -> Group:
             raise SurefootError(f"There is no setting {name!r}.{suggestion(name, fields)}")
     values = {name: _plain(value) for name, value in given.items() if value is not None}
     for name, value in values.items():
+        if isinstance(value, str) and isinstance(fields[name].type, msgspec.inspect.VarTupleType):
+            values[name] = [value]
         kinds = map(type, getattr(fields[name].type, "types", ()))
         if isinstance(value, str) and msgspec.inspect.FloatType in kinds:
             with suppress(ValueError):  # msgspec would take a flag's "0.2" for the union's text

@@ -107,7 +107,21 @@ class StartSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(SimulatorSettings, EnsembleSettings, StartSettings, LearnerSettings):
+class PerturbSettings:
+    """What episodes run under."""
+
+    perturb: tuple[str, ...] = option(
+        (), "KIND:LEVEL for each of physics, push, actuator, delay, bias or a sensor noise."
+    )
+    noise_units: Literal["raw", "spread"] = option(
+        "raw", "Noise levels are in the observation's units, or in each coordinate's spread."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(
+    SimulatorSettings, PerturbSettings, EnsembleSettings, StartSettings, LearnerSettings
+):
     """Everything that decides a training run."""
 
     steps: Count = option(10_000, "The whole budget of environment steps.")
@@ -169,4 +183,6 @@ class TrainedWith:
     gamma: float = LearnerSettings.gamma
     push_rate: float = StartSettings.push_rate
     push_size: float = StartSettings.push_size
+    perturb: tuple[str, ...] = ()
+    noise_units: str = PerturbSettings.noise_units
     joined: bool = False  # it was made of several runs

@@ -1,11 +1,13 @@
 """Observation and action spaces as plain data, so that a stored policy needs no environment.
 
 Inside Surefoot an observation is a flat float32 vector, less its centre, with discrete parts
-one-hot. An action is a float32 vector in policy units: [-1, 1] for a Box, unless it is anchored,
-and a zero-based index for a Discrete.
+one-hot. A policy for delayed actions sees its recent ones at the vector's end. An action is a
+float32 vector in policy units: [-1, 1] for a Box, unless it is anchored, and a zero-based index
+for a Discrete.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -65,6 +67,14 @@ class Part:
             rows = (rows - self.centre).astype(dtype)
         return (self._one_hot(rows, strict) if self.categories else rows), batched
 
+    def unflatten(self, rows: Array) -> Array:
+        """Rows of this part, in its own shape and type. Whole numbers are the nearest ones."""
+        if self.categories:
+            return (rows.argmax(axis=1) + self.start).tolist()
+        values = rows + np.array(self.centre) if self.centre else rows
+        values = values if "float" in self.dtype else np.round(values)
+        return values.astype(self.dtype).reshape(-1, *self.shape)
+
     @property
     def _name(self) -> str:
         return "The observation" + "".join(f"[{key!r}]" for key in self.path)
@@ -81,17 +91,44 @@ class Part:
         return hot.astype(np.float32)
 
 
+def _nested(paths: Sequence[tuple[str | int, ...]], values: Sequence[Any]) -> Any:
+    """The Dicts and Tuples that hold each value at its path."""
+    if not paths[0]:
+        return values[0]
+    inner: dict[str | int, list[Any]] = {}
+    for path, value in zip(paths, values, strict=True):
+        inner.setdefault(path[0], []).append((path[1:], value))
+    nested = {key: _nested(*zip(*items, strict=True)) for key, items in inner.items()}
+    return tuple(nested.values()) if list(nested) == list(range(len(nested))) else nested
+
+
 @dataclass(frozen=True)
 class Spaces:
     """A task's observation and action spaces, and the conversions to and from policy units."""
 
     observation: tuple[Part, ...]
     action: Part
+    recent_actions: int = 0  # how many of its own the policy sees, newest first
+
+    @cached_property
+    def parts(self) -> tuple[Part, ...]:
+        """All that a flat observation holds: the environment's own parts come first."""
+        return self.observation + (Part(shape=(self.recent_size,)),) * bool(self.recent_actions)
+
+    @property
+    def recent_size(self) -> int:
+        """How many numbers the recent actions take. Discrete ones are one-hot."""
+        return self.recent_actions * self.action.size
+
+    @cached_property
+    def sensed(self) -> Array:
+        """Which coordinates of a flat observation come from the environment's sensors."""
+        return np.arange(self.obs_size) < sum(part.size for part in self.observation)
 
     @cached_property
     def obs_size(self) -> int:
         """The length of a flat observation."""
-        return sum(part.size for part in self.observation)
+        return sum(part.size for part in self.parts)
 
     @property
     def discrete(self) -> bool:
@@ -106,18 +143,18 @@ class Spaces:
     @cached_property
     def one_hot(self) -> Array:
         """Which coordinates of a flat observation encode a Discrete."""
-        return np.concatenate([np.full(p.size, p.categories > 0) for p in self.observation])
+        return np.concatenate([np.full(p.size, p.categories > 0) for p in self.parts])
 
     @cached_property
     def precise(self) -> Array:
         """Which coordinates come in a type that holds more digits than float32."""
-        wide = [not (p.categories or np.can_cast(p.dtype, np.float32)) for p in self.observation]
-        return np.repeat(wide, [part.size for part in self.observation])
+        wide = [not (p.categories or np.can_cast(p.dtype, np.float32)) for p in self.parts]
+        return np.repeat(wide, [part.size for part in self.parts])
 
     @cached_property
     def centre(self) -> Array:
         """What a flat observation lacks of the environment's own numbers."""
-        return np.concatenate([part.centre or np.zeros(part.size) for part in self.observation])
+        return np.concatenate([part.centre or np.zeros(part.size) for part in self.parts])
 
     def centred_at(self, centre: Array) -> "Spaces":
         """These spaces with another centre, of which only `precise` coordinates count."""
@@ -145,18 +182,20 @@ class Spaces:
         if own.keys() != theirs.keys():
             return self
         action = replace(self.action, anchored=run.action.anchored)
-        return Spaces(tuple(replace(own[k], centre=p.centre) for k, p in theirs.items()), action)
+        parts = tuple(replace(own[key], centre=part.centre) for key, part in theirs.items())
+        return replace(run, observation=parts, action=action)
 
     def flatten(
         self, obs: Any, dtype: type = np.float32, strict: bool = True
     ) -> tuple[Array, bool]:
         """One observation or a batch as (rows, obs_size), and whether it was a batch.
 
-        Unless `strict`, a value that its Discrete does not have becomes NaN.
+        Unless `strict`, a value that its Discrete does not have becomes NaN. Recent actions are
+        left at zero, as when an episode begins.
         """
         if type(obs) is list and self.lists_singles(obs):
             return np.concatenate([self.flatten(single, dtype, strict)[0] for single in obs]), True
-        if len(self.observation) == 1:
+        if len(self.parts) == 1:
             return self.observation[0].flatten(obs, dtype, strict)
         each = (part.flatten(obs, dtype, strict) for part in self.observation)
         blocks, batched = zip(*each, strict=True)
@@ -165,7 +204,26 @@ class Spaces:
                 "The observation's parts hold different numbers of rows. "
                 "Pass one observation, or batch every part alike."
             )
-        return np.concatenate(blocks, axis=1), any(batched)
+        recent = np.zeros((len(blocks[0]), self.recent_size), np.float32)
+        return np.concatenate([*blocks, recent], axis=1), any(batched)
+
+    def unflatten(self, rows: Array) -> list[Any]:
+        """Flat observations, each as the environment would have given it."""
+        edges = np.cumsum([part.size for part in self.observation])
+        blocks = map(Part.unflatten, self.observation, np.split(rows, edges, axis=1))
+        paths = [part.path for part in self.observation]
+        return [_nested(paths, values) for values in zip(*blocks, strict=True)]
+
+    def with_recent(self, obs: Array, recent: Array) -> Array:
+        """Flat observations with these recent actions."""
+        return np.concatenate([obs[:, : -self.recent_size], recent], axis=1)
+
+    def recent_after(self, recent: Array, actions: Array) -> Array:
+        """The recent actions, once `actions` have been taken."""
+        xp, size = namespace(actions), self.action.size
+        if self.discrete:
+            actions = xp.astype(actions == xp.arange(size, dtype=xp.float32), xp.float32)
+        return xp.concat([actions, recent], axis=1)[:, : self.recent_size]
 
     def lists_singles(self, obs: Any) -> bool:
         """Whether `obs` is a list of whole Dict or Tuple observations, not a batch of each part."""

@@ -100,6 +100,13 @@ class StateSpace:
         moved[:, columns] += size * visited[:, columns].std(axis=0) * noise
         return moved
 
+    def displaced(self, states: States, offsets: States) -> Array:
+        """States moved along their velocities, or else all coordinates, where they stay valid."""
+        moving = list(self.velocities) or (self.free if self.has_box else slice(None))
+        moved = states.copy()
+        moved[:, moving] += np.broadcast_to(offsets, states.shape)[:, moving]
+        return np.where(self.allows(moved)[:, None], moved, states)
+
     def sample(self, count: int, rng: np.random.Generator, visited: States = ()) -> Array:
         """Wide starts: valid states drawn uniformly from the box, or else from `visited`."""
         found: list[Array] = []

@@ -19,8 +19,9 @@ from surefoot.core.records import (
     starts_at,
     take,
 )
+from surefoot.envs.copies import vectorised
 from surefoot.envs.simulator import Simulator
-from surefoot.envs.vector import VectorEnv, vectorised
+from surefoot.envs.vector import VectorEnv
 
 Watch = Callable[[PerRow, Transitions], bool | None]
 """`(episodes, rows)`, called after each step of the episodes still running. True stops them all."""

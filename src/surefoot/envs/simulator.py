@@ -4,7 +4,7 @@ import copy
 import inspect
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import wraps
@@ -13,19 +13,21 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from surefoot.core.arrays import Array
+from surefoot.core.arrays import Array, stream
+from surefoot.core.conditions import Levels
 from surefoot.core.errors import BadNumber, SurefootError
 from surefoot.core.protocols import FailureRule
 from surefoot.core.records import TaskRecord
 from surefoot.core.spaces import Spaces
 from surefoot.core.state_space import StateSpace
-from surefoot.envs import known
+from surefoot.envs import known, physics
 from surefoot.envs.inspection import MASKS
 from surefoot.envs.jax_envs import JaxEnv
 from surefoot.envs.patching import patched
 
 if TYPE_CHECKING:
     from surefoot.envs.identity.excerpts import ExcerptKeeper
+    from surefoot.envs.processes import Workers
 
 
 class Outcome(NamedTuple):
@@ -49,6 +51,13 @@ class Simulator:
     state_space: StateSpace | None
     jax_env: JaxEnv | None = None  # may stand in for `env`
     remake: Callable[[], gym.Env] | None = None  # given where further copies are known to be safe
+    reopen: "Callable[[], Simulator] | None" = None  # in another process, if the user asks
+    n_envs: int = 1  # processes that may each hold a copy
+    parameters: physics.Parameters | None = None
+    perturb: Levels = field(default_factory=dict)  # what its rollouts run under
+    deviations: Any = None  # the `Deviations` that are the units of those
+    observation_names: Sequence[str] = ()  # as the user gave them
+    action_names: Sequence[str] = ()
     replayable: bool = False  # a seed, a start and the actions give the same episode, quickly
     owns_env: bool = False
     altered: dict[str, Any] = field(default_factory=dict)  # what was changed after it was made
@@ -62,9 +71,11 @@ class Simulator:
     rule_raised: bool = field(default=False, init=False)
     steps: int = field(default=0, init=False)
     resets: int = field(default=0, init=False)
+    workers: "Workers | None" = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         self.base: Any = self.env.unwrapped
+        self._varied: tuple[Callable[[], None], float, int] | None = None
         self._warnings = _divergence_counters(self.base)
         self.used = getattr(self.base, "_np_random", None) is not None
         if inner := isinstance(self.failure, known.InnerRule):
@@ -78,6 +89,7 @@ class Simulator:
         """
         self.resets += 1
         self._age = age
+        self.restore()
         space: Any = self.state_space
         with nullcontext() if state is None else starting_at(self.env, space, state):
             result = self.env.reset(seed=int(seed))
@@ -148,6 +160,38 @@ class Simulator:
             raise self._bad_number(f"state[{index}]", state[index])
         return state
 
+    def push(self, offset: Array) -> None:
+        """Move the state in the middle of an episode."""
+        assert self.state_space is not None
+        self._leave_excerpt()
+        self.state_space.set(self.base, self.state_space.displaced(self.state()[None], offset)[0])
+
+    def vary(self, level: float, seed: int) -> None:
+        """Scale the parameters by up to 1 ± level, until the next reset."""
+        assert self.parameters is not None
+        self._leave_excerpt()
+        undo = physics.vary(self.parameters, self.base, level, stream(seed, "physics"))
+        self._varied = undo, level, seed
+
+    def restore(self) -> None:
+        """Put back any parameters that were scaled."""
+        if varied := self._varied:
+            self._varied = None
+            varied[0]()
+
+    @contextmanager
+    def nominal(self) -> Iterator[None]:
+        """Put them back for a moment."""
+        varied = self._varied
+        self.restore()
+        yield
+        if varied:
+            self.vary(*varied[1:])
+
+    def _leave_excerpt(self) -> None:
+        if self.keeper:
+            self.keeper.begin(None)
+
     @property
     def random_state(self) -> Any:
         """The state of the environment's `np_random`, which may be a legacy `RandomState`."""
@@ -203,7 +247,10 @@ class Simulator:
         self.record = replace(self.record, **{what: "none"})  # type: ignore[arg-type]
 
     def close(self) -> None:
-        """Close the environment, unless the user made it."""
+        """Close the environment and its copies. One that the user made is left as it was."""
+        self.restore()
+        if self.workers:
+            self.workers.close()
         if self.owns_env:
             self.env.close()
 

@@ -2,8 +2,8 @@
 
 import inspect
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any, Literal, Union
 
@@ -21,6 +21,7 @@ from surefoot.envs import inspection, known
 from surefoot.envs.identity.parameters import alterations, made_by_gymnasium
 from surefoot.envs.identity.variant import variant_of
 from surefoot.envs.known import Known
+from surefoot.envs.physics import Parameters, parameters_of
 from surefoot.envs.simulator import Simulator
 from surefoot.envs.spaces import describe
 
@@ -46,12 +47,19 @@ class Task:
             -> bool`. Known environments have theirs built in.
         state_space: A `StateSpace`, `"none"` or `"built-in"`, which known environments have.
         episode_cap: The longest episode. By default the environment's own limit, or 1,000.
+        parameters: What the perturbation `physics` scales: attribute paths such as `"pump.lag"`,
+            or a function `(env, scale)`. MuJoCo and classic control have theirs built in.
+        observation_names: One for each number of an observation, for `replay`.
+        action_names: Likewise for an action.
     """
 
     env: EnvLike | None  # None only inside Surefoot, for a stored run's own
     failure: FailureRule | str | None = None
     state_space: StateSpace | str | None = None
     episode_cap: int | None = None
+    parameters: Parameters | Sequence[str] | str | None = None
+    observation_names: Sequence[str] | None = None
+    action_names: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         checked = parse(_Cap, {"episode_cap": self.episode_cap})
@@ -59,16 +67,13 @@ class Task:
 
     def filled_from(self, other: "Task") -> "Task":
         """This task, with what it leaves open taken from `other`."""
-        return Task(
-            self.env,
-            other.failure if self.failure is None else self.failure,
-            other.state_space if self.state_space is None else self.state_space,
-            self.episode_cap or other.episode_cap,
-        )
+        unset = [field.name for field in fields(self)[1:] if getattr(self, field.name) is None]
+        return replace(self, **{name: getattr(other, name) for name in unset})
 
 
 def open_simulator(task: Task, compiled: bool = True, stored_cap: int | None = None) -> Simulator:
     """Make the task's environment. Outer declarations override inner, stored and built-in ones."""
+    reopen = partial(open_simulator, task, False, stored_cap)
     task, name, made_here = resolve(task)
     task = replace(task, episode_cap=task.episode_cap or stored_cap)
     registered = isinstance(task.env, str)
@@ -99,6 +104,10 @@ def open_simulator(task: Task, compiled: bool = True, stored_cap: int | None = N
         state_space=state_space,
         jax_env=built_in.jax_env if portable else None,
         remake=partial(make_registered, env.spec.id) if stock else None,
+        reopen=reopen,
+        parameters=parameters_of(env.unwrapped, task.parameters),
+        observation_names=task.observation_names or (),
+        action_names=task.action_names or (),
         replayable=pristine,
         owns_env=registered or made_here,
         altered=altered,

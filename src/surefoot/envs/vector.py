@@ -13,9 +13,6 @@ from surefoot.core.records import Origin, Starts, Transitions, transitions
 from surefoot.core.spaces import Spaces
 from surefoot.envs.simulator import Outcome, Simulator
 
-_MOST_JAX_ENVS = 4096
-_MOST_COPIES = 25  # more copies cost more to make than their shared policy call saves
-
 
 class VectorEnv(Protocol):
     """`size` copies of an environment, each in an episode of its own. None resets by itself."""
@@ -28,11 +25,23 @@ class VectorEnv(Protocol):
         ...
 
     def observe(self, envs: PerRow) -> Obs:
-        """What a policy sees of some copies. It is called once before each step."""
+        """What a policy sees of some copies, before their next step."""
         ...
 
     def step(self, envs: PerRow, actions: Actions) -> Transitions:
         """Step some copies. An episode is truncated at its start's cut, or at the task's cap."""
+        ...
+
+
+class Plant(VectorEnv, Protocol):
+    """Simulators themselves, whose state and parameters a perturbation can reach."""
+
+    def push(self, envs: PerRow, offsets: States) -> None:
+        """Move some copies' states, along the coordinates that the state space lets a push move."""
+        ...
+
+    def vary(self, envs: PerRow, levels: PerRow, seeds: PerRow) -> None:
+        """Scale some copies' parameters until their next reset."""
         ...
 
 
@@ -100,10 +109,18 @@ class JaxVectorEnv(Copies):
 
     def _advance(self, envs: PerRow, actions: Actions) -> tuple[Outcome, States]:
         self._simulator.meter(len(envs))
-        after, reward, terminated = self._env.step(self._states[envs], self.spaces.to_env(actions))
+        before = self._states[envs]
+        after, reward, terminated = self._env.step(before, self.spaces.to_env(actions))
         self._states[envs] = after
         failed = terminated & (self._simulator.failure is not None)
-        return Outcome(self._env.observe(after), reward, terminated, False, failed), None
+        return Outcome(self._env.observe(after), reward, terminated, False, failed), before
+
+    def push(self, envs: PerRow, offsets: States) -> None:
+        assert self._simulator.state_space is not None
+        self._states[envs] = self._simulator.state_space.displaced(self._states[envs], offsets)
+
+    def vary(self, envs: PerRow, levels: PerRow, seeds: PerRow) -> None:
+        raise TypeError("A JAX environment stands in only for the unmodified simulator.")
 
 
 class GymVectorEnv(Copies):
@@ -130,15 +147,21 @@ class GymVectorEnv(Copies):
         outcomes = [simulator.step(action) for simulator, action in pairs]
         return Outcome(*map(np.array, zip(*outcomes, strict=True))), states
 
+    def push(self, envs: PerRow, offsets: States) -> None:
+        for index, offset in zip(envs.tolist(), offsets, strict=True):
+            self._simulators[index].push(offset)
+
+    def vary(self, envs: PerRow, levels: PerRow, seeds: PerRow) -> None:
+        for index, level, seed in zip(envs.tolist(), levels.tolist(), seeds.tolist(), strict=True):
+            self._simulators[index].vary(level, seed)
+
 
 @contextmanager
-def vectorised(simulator: Simulator, episodes: int) -> Iterator[VectorEnv]:
-    """The fastest way to run so many episodes. Copies are made only where they are safe."""
-    if simulator.jax_env:
-        yield JaxVectorEnv(simulator, min(episodes, _MOST_JAX_ENVS))
-        return
+def local_copies(simulator: Simulator, size: int, reads_state: bool) -> Iterator[GymVectorEnv]:
+    """The simulator and further copies of it in this process. It is left with nominal physics."""
     with ExitStack() as stack:
+        stack.callback(simulator.restore)
         copies = [simulator]
-        while simulator.remake and len(copies) < min(episodes, _MOST_COPIES):
+        while simulator.remake and len(copies) < size:
             copies.append(stack.enter_context(closing(replace(simulator, env=simulator.remake()))))
-        yield GymVectorEnv(*copies)
+        yield GymVectorEnv(*copies, reads_state=reads_state)

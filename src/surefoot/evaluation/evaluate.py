@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.core.arrays import Array, stream
+from surefoot.core.arrays import stream
+from surefoot.core.conditions import NOISES, parse_specs
 from surefoot.core.errors import SurefootError, explaining_memory
 from surefoot.core.options import parse
 from surefoot.core.protocols import FailureRule
@@ -17,12 +18,13 @@ from surefoot.core.state_space import StateSpace
 from surefoot.core.statistics import compare, summarise
 from surefoot.ensemble.delivery import stored_policy
 from surefoot.ensemble.voting import VoteFunction
+from surefoot.envs.copies import open_plant
+from surefoot.envs.deviations import deviations_of
 from surefoot.envs.identity.reopening import reopen_simulator
-from surefoot.envs.perturbations import SensorNoise, Sensors, parse_noise
+from surefoot.envs.perturbations import perturbed
 from surefoot.envs.rollouts import draw_starts, rollout
 from surefoot.envs.simulator import Simulator
 from surefoot.envs.task import EnvLike, Task
-from surefoot.envs.vector import vectorised
 from surefoot.runs.run import Run, RunLike
 from surefoot.runs.writer import RunWriter
 
@@ -57,7 +59,7 @@ def evaluate(
         **settings: Any field of `surefoot.core.settings.EvaluateSettings`, such as `policy`,
             `episodes`, `starts` or `seed`.
     """
-    asked, noises = parse(EvaluateSettings, settings), parse_noise(noise)
+    asked, noises = parse(EvaluateSettings, settings), parse_specs(noise, NOISES)
     conditions = max(len(noises), 1)
     if asked.episodes * conditions > _MOST_EPISODES:
         raise SurefootError(f"One call runs at most {_MOST_EPISODES:,} episodes. Ask for fewer.")
@@ -66,13 +68,19 @@ def evaluate(
     policy = stored_policy(stored, asked.policy, vote)
     task = Task(env, failure, state_space, asked.episode_cap)
     with closing(reopen_simulator(manifest, task, asked.compiled, any_variant=True)) as simulator:
+        simulator.n_envs = asked.n_envs
         wide, rng = asked.starts == "uniform", stream(asked.seed, "evaluate")
         visited = stored.visited_states(simulator.state_space, asked.seed) if wide else ()
         starts = draw_starts(simulator, asked.episodes, rng, wide, visited)
-        with vectorised(simulator, asked.episodes * conditions) as copies:
-            if noises:
-                sensors = _sensors(stored, simulator, asked.noise_units)
-                copies = SensorNoise(copies, noises, asked.episodes, sensors, rng)
+        if noises:
+            log = stored.sample(4096, stream(0, "sensors"))
+            deviations = deviations_of(simulator, log.obs, log.state, asked.noise_units)
+        levels = {
+            kind: np.repeat([level * (own == kind) for own, level in noises], asked.episodes)
+            for kind, _ in noises
+        }
+        with open_plant(simulator, asked.episodes * conditions) as plant:
+            copies = perturbed(plant, levels, lambda: deviations, in_turn=True)
             episodes = rollout(copies, policy, join([starts] * conditions))
     each = [
         summarise(take(episodes, rows), simulator.failure is not None)
@@ -90,7 +98,8 @@ def evaluate(
         "compiled": simulator.jax_env is not None,
         "steps": int(episodes.lengths.sum()),
         "noise": [
-            {"kind": n.kind, "level": n.level, **s} for n, s in zip(noises, each, strict=False)
+            {"kind": kind, "level": level, **s}
+            for (kind, level), s in zip(noises, each, strict=False)
         ],
     }
     if not result["env_differs"]:
@@ -118,18 +127,6 @@ def closing_comparison(
         "last": summarise(last, has_rule),
         "comparison": None if same else compare(delivered, last),
     }
-
-
-def _sensors(run: Run, simulator: Simulator, units: str) -> Sensors:
-    """Ranges and spreads over the state box, which all runs share, or else over the run's log."""
-    space, spaces, rng = simulator.state_space, simulator.spaces, stream(0, "sensors")
-    obs: Array
-    if space and space.has_box and space.observe:
-        obs, _ = spaces.flatten(space.observe(space.sample(4096, rng)))
-    else:
-        obs = run.sample(4096, rng).obs
-    unit = obs.std(0) if units == "spread" else np.ones(spaces.obs_size)
-    return Sensors(unit, obs.min(0), obs.max(0))
 
 
 def count_test_steps(

@@ -15,12 +15,12 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
+from surefoot.core.conditions import NOISES, parse_specs
 from surefoot.core.ensemble_settings import EnsembleSettings
 from surefoot.core.errors import BadFile, SurefootError, suggestion
 from surefoot.core.imports import is_import_path
 from surefoot.core.options import parse
 from surefoot.core.settings import Settings
-from surefoot.envs.perturbations import parse_noise
 from surefoot.experiments.trials import Layer, MeasureSettings
 
 DefinitionLike = str | os.PathLike[str] | Mapping[str, Any]
@@ -141,7 +141,7 @@ def check_layer(layer: Any, kind: str) -> None:
     parse_layout(layer)
     with _inside("measure"):
         noise = parse(MeasureSettings, _table(layer.get("measure", {}))).noise
-        parse_noise([spec if ":" in spec else f"{spec}:0" for spec in noise])
+        parse_specs([spec if ":" in spec else f"{spec}:0" for spec in noise], NOISES)
     with _inside("rebuild"):
         parse_rebuild(_table(layer.get("rebuild", {})))
     if "quick" in layer:

@@ -21,9 +21,14 @@ OPSET, IR_VERSION = 18, 8  # onnxruntime reads these from 1.14 on
 
 
 def policy_graph(policy: Policy) -> Any:
-    """A model from `obs` to `action`, `member` and any `risk`, with a free batch dimension."""
+    """A model from `obs` to `action`, `member` and any `risk`, with a free batch dimension.
+
+    A policy that sees its recent actions also takes them as `state`, and gives `next_state`.
+    """
     inputs = {_name(part): _argument(part) for part in policy.spaces.observation}
     blocks = list(map(_flatten, policy.spaces.observation, inputs.values()))
+    if size := policy.spaces.recent_size:
+        blocks.append(inputs.setdefault("state", _argument(Part(shape=(size,)))))
     obs = blocks[0] if len(blocks) == 1 else ndx.concat(blocks, axis=1)
     ensemble, risk_model = jax.tree.map(
         _constant, (policy.ensemble, policy.guard), is_leaf=lambda node: isinstance(node, MLP)
@@ -37,6 +42,8 @@ def policy_graph(policy: Policy) -> Any:
     }
     if risk_model is not None:
         outputs["risk"] = risk_model(obs, choice.action)
+    if size:
+        outputs["next_state"] = policy.spaces.recent_after(inputs["state"], choice.action)
     model = _portable(ndx.build(inputs, outputs))
     if risk_model is not None:
         model.metadata_props.add(key="horizon", value=str(risk_model.horizon))

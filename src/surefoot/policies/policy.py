@@ -75,6 +75,11 @@ class Policy:
         self.handovers: deque[HandOver] = deque(maxlen=alarm.log_size)
         self.escalations = self._steps = 0
         self._checkpoints = np.array([*ensemble.checkpoints, -1])
+        self._recent: Array = None
+
+    def reset(self) -> None:
+        """Begin an episode. It matters only to a policy that was trained under a delay."""
+        self._recent = None
 
     def predict(
         self,
@@ -83,29 +88,38 @@ class Policy:
         episode_start: Any = None,
         deterministic: bool = True,
     ) -> tuple[Array, Any]:
-        """SB3's signature: the action for one observation or a batch, and `state` unchanged.
+        """SB3's signature: the action for one observation or a batch, and the next `state`.
 
         It obeys the guardrails. Having no way to flag an action that is vetoed, or that follows
         from NaN, it refuses to return one.
+
+        A policy that was trained under a delay has its recent actions as its state. Without
+        `state` it remembers them itself, until `episode_start`, `reset` or another batch size.
         """
+        remembers = self.spaces.recent_actions
+        if remembers and state is not None:
+            self._recent = self._checked_state(state, observation)
         if self.threshold is None and self._constraint is None:
-            obs, batched = self._read(observation, strict=True)
+            obs, batched = self._read(observation, True, episode_start)
             actions = self.spaces.to_env(self.ensemble(obs).action)
+            if remembers:
+                state = self._remember(obs, actions)
             return (actions if batched else actions[0]), state
-        decision, vetoed = self._decide(observation, strict=self._fallback is None)
+        decision, vetoed = self._decide(observation, self._fallback is None, episode_start)
         if self._fallback is None and vetoed is not None and vetoed.any():
             raise SurefootError(
                 "The constraint vetoed every proposed action. Give `load` a `fallback`, or call "
                 "`decide` and read `escalated`."
             )
-        return decision.action, state
+        return decision.action, self._recent if remembers else state
 
-    def decide(self, observation: Any) -> Decision:
+    def decide(self, observation: Any, episode_start: Any = None) -> Decision:
         """The action, who chose it, the risk of the policy's own choice, and any escalation."""
-        return self._decide(observation, strict=self._fallback is None and not self.guard)[0]
+        strict = self._fallback is None and not self.guard
+        return self._decide(observation, strict, episode_start)[0]
 
-    def _decide(self, observation: Any, strict: bool) -> tuple[Decision, Array]:
-        given, batched = self._read(observation, strict)
+    def _decide(self, observation: Any, strict: bool, starts: Any) -> tuple[Decision, Array]:
+        given, batched = self._read(observation, strict, starts)
         obs = given
         escalated: PerRow = np.zeros(len(given), bool)
         if not math.isfinite(given.sum()):
@@ -129,6 +143,8 @@ class Policy:
         first, self._steps = self._steps, self._steps + len(obs)
         if np.count_nonzero(escalated):
             self._hand_over(decision, vetoed, singles(), first)
+        if self.spaces.recent_actions:
+            self._remember(given, actions)
         if not batched:
             stated = None if risk is None else float(risk[0])
             decision = Decision(actions[0], int(members[0]), stated, bool(escalated[0]))
@@ -153,8 +169,26 @@ class Policy:
                 )
             )
 
-    def _read(self, observation: Any, strict: bool) -> tuple[Array, bool]:
+    def _checked_state(self, state: Any, observation: Any) -> Array:
+        shape = len(self.spaces.flatten(observation, strict=False)[0]), self.spaces.recent_size
+        if getattr(state, "shape", None) != shape:
+            raise SurefootError(
+                f"`state` must be an array of shape {shape}, with a row for each observation. "
+                "Pass what `predict` returned."
+            )
+        return state.astype(np.float32)
+
+    def _remember(self, obs: Array, actions: Array) -> Array:
+        """Keep the actions that were returned, which may be the fallback's."""
+        recent = obs[:, -self.spaces.recent_size :]
+        self._recent = self.spaces.recent_after(recent, self.spaces.from_env(actions))
+        return self._recent
+
+    def _read(self, observation: Any, strict: bool, starts: Any) -> tuple[Array, bool]:
         obs, batched = self.spaces.flatten(observation, strict=strict)
+        if self._recent is not None and len(self._recent) == len(obs):
+            fresh = np.reshape(False if starts is None else starts, (-1, 1))
+            obs = self.spaces.with_recent(obs, np.where(fresh, 0, self._recent))
         if strict and not math.isfinite(obs.sum()) and not np.isfinite(obs).all():
             row, column = np.argwhere(~np.isfinite(obs))[0]
             raise SurefootError(

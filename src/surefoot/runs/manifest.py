@@ -157,7 +157,7 @@ def _check_limits(manifest: Manifest) -> None:
     spaces, action = manifest.spaces, manifest.spaces.action
     if not all(map(_is_sound, (*spaces.observation, action))):
         raise ValueError("a space's shape, bounds and type do not agree")
-    if not 1 <= spaces.obs_size <= MAX_SIZE:
+    if spaces.recent_actions < 0 or not 1 <= spaces.obs_size <= MAX_SIZE:
         raise ValueError(f"observations must flatten to between 1 and {MAX_SIZE:,} numbers")
     if not action.categories and (None in action.low + action.high or "float" not in action.dtype):
         raise ValueError("the action space is no bounded box of floats")

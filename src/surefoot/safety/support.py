@@ -103,7 +103,7 @@ def _possible(spaces: Spaces, low: Array, high: Array, least: Array, most: Array
     """A box cut to the declared bounds, on the sides where the data kept to them."""
     box: list[Array] = []
     for side, sign, edge, seen in (("low", -1, low, least), ("high", 1, high, most)):
-        bounds = [b for p in spaces.observation for b in getattr(p, side) or [None] * p.size]
+        bounds = [b for p in spaces.parts for b in getattr(p, side) or [None] * p.size]
         declared = sign * (np.array(bounds, float) - spaces.centre)
         declared += 1e-6 * abs(declared)
         limit = np.where(declared >= sign * seen, declared, _FAR)

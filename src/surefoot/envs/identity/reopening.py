@@ -56,17 +56,15 @@ def reopen_simulator(
             )
         given = replace(given, env=record.name)
     stored = Task(
-        given.env,
+        None,
         failure=record.failure if record.failure == "terminated" else None,
         # The built-in state space does not stand in for one that the user replaced or ruled out.
         state_space=None if record.state_space == "built-in" else "none",
         episode_cap=record.episode_cap,
     )
-    task, name, made_here = resolve(given)
-    simulator = open_simulator(task.filled_from(stored), compiled)
+    simulator, task = _open(given, stored, compiled)
+    simulator.reopen = lambda: _open(given, stored, False)[0]
     simulator.spaces = simulator.spaces.read_like(run.spaces)
-    if not simulator.record.registered:
-        simulator.record, simulator.owns_env = replace(simulator.record, name=name), made_here
     if record.failure == "none" and task.failure is None:
         simulator.forget("failure")
     if record.failure == "custom" and simulator.record.failure != "custom" and not task.failure:
@@ -85,6 +83,15 @@ def reopen_simulator(
         simulator.close()
         raise
     return simulator
+
+
+def _open(given: Task, stored: Task, compiled: bool) -> tuple[Simulator, Task]:
+    """The simulator, and all that the user declared of it, however deeply."""
+    task, name, made_here = resolve(given)
+    simulator = open_simulator(task.filled_from(stored), compiled)
+    if not simulator.record.registered:
+        simulator.record, simulator.owns_env = replace(simulator.record, name=name), made_here
+    return simulator, task
 
 
 def _compare(
