@@ -9,7 +9,7 @@ from sb3_probes import small
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
-from surefoot import StateSpace, SurefootError
+from surefoot import Run, StateSpace, SurefootError
 from surefoot.core.networks import lowest_q
 from surefoot.core.records import Origin
 from surefoot.sb3 import ChooseStarts, Recorder
@@ -129,3 +129,21 @@ def test_mistakes_are_named():
 def test_another_selectors_setting_is_refused():
     with pytest.raises(ValueError, match="`grid_points` needs starts='grid-gp'"):
         ChooseStarts(gym.make("CartPole-v1"), starts="uniform", grid_points=3)
+
+
+def test_perturbations_reach_sb3_and_end_with_its_training(tmp_path):
+    inner = gym.make("Pendulum-v1")
+    env = ChooseStarts(inner, starts="env", perturb=["delay:1", "physics:0.3", "gaussian:0.1"])
+    obs, _ = env.reset(seed=0)
+    assert 0 < abs(obs - inner.unwrapped._get_obs()).max() < 0.5
+    assert inner.unwrapped.m != 1
+    for torque in (0.5, -1.5):
+        env.step(np.array([torque], "f"))
+    assert inner.unwrapped.last_u == 0.5
+
+    model = small("SAC", env).learn(24, callback=Recorder(tmp_path))
+    log = Run(tmp_path).log()
+    np.testing.assert_allclose(log.obs, model.replay_buffer.observations[:24, 0])
+    np.testing.assert_allclose(log.action, model.replay_buffer.actions[:24, 0], atol=1e-6)
+    assert inner.unwrapped.m == 1
+    np.testing.assert_array_equal(env.reset()[0], inner.unwrapped._get_obs())

@@ -47,6 +47,8 @@ def parse(group: type[Group], given: Mapping[str, Any]) -> Group:
     try:
         return msgspec.convert(values, group, strict=False)
     except msgspec.ValidationError as error:
+        if isinstance(error.__cause__, SurefootError):
+            raise error.__cause__ from None
         reason, _, place = str(error).partition(" - at `$.")
         name = place.rstrip("`").partition("[")[0]
         choices = getattr(fields[name].type, "values", None)
@@ -56,7 +58,7 @@ def parse(group: type[Group], given: Mapping[str, Any]) -> Group:
 
 def _plain(value: Any) -> Any:
     """NumPy's numbers and arrays, which loops over settings produce, as Python's."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | set):
         return [_plain(item) for item in value]
     return value.tolist() if hasattr(value, "tolist") else value
 

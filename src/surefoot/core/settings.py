@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from surefoot.core.conditions import parse_perturb, spell
 from surefoot.core.ensemble_settings import EnsembleSettings, SimulatorSettings
 from surefoot.core.options import Count, Natural, NonNegative, Positive, Seed, Share, Widths, option
 
@@ -133,6 +134,14 @@ class Settings(
 
     presets: bool = option(True, "Use the learner settings tuned for a known environment.")
     tensorboard: bool = option(False, "Leave the training metrics as TensorBoard events too.")
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "perturb", tuple(spell(parse_perturb(self.perturb))))
+
+    @property
+    def compiles(self) -> bool:
+        """Whether a JAX environment may stand in. It is one, unmodified simulator."""
+        return self.compiled and not self.perturb and self.n_envs == 1
 
 
 @dataclass(frozen=True, kw_only=True)

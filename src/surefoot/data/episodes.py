@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from surefoot.core.records import Origin, Transitions, join
 _RECENT_NUMBERS = 300_000  # of observations; it bounds the cost of reading the recent rows
 
 
-@dataclass
+@dataclass(eq=False)
 class Episode:
     """One training episode, or as much of it as has been run."""
 
@@ -23,6 +24,7 @@ class Episode:
     failed: bool = False
     terminated: bool = False
     ended: bool = False
+    last_step: int = 0  # the row after its latest
 
 
 def episode_metrics(ended: Sequence[Episode], has_failure_rule: bool) -> dict[str, float | None]:
@@ -40,12 +42,31 @@ def episode_metrics(ended: Sequence[Episode], has_failure_rule: bool) -> dict[st
     }
 
 
+def as_whole_episodes(
+    stretches: Sequence[Episode], has_failure_rule: bool, cap: int
+) -> dict[str, float | None]:
+    """What whole episodes would give, at the rewards and the endings for each step of these."""
+    if not stretches:
+        return {}
+    steps, reward, failures, endings = np.sum(
+        [(e.length, e.total_reward, e.failed, e.terminated) for e in stretches], axis=0
+    ).tolist()
+    length = (1 - (1 - endings / steps) ** cap) * steps / endings if endings else cap
+    return {
+        "episode_return": reward / steps * length,
+        "episode_length": float(length),
+        "failure_rate": min(failures / steps * length, 1.0) if has_failure_rule else None,
+    }
+
+
 class History:
     """Every episode's outcome, and the latest transitions. It depends on the log alone."""
 
     def __init__(self) -> None:
         self.steps = 0
-        self.episodes: list[Episode] = []
+        self.episodes: list[Episode] = []  # in the order of their latest rows
+        self._paused: dict[bytes, list[Episode]] = {}  # by the observation that they go on from
+        self._next_obs = b""
         self.chosen_steps = 0
         self._pieces: deque[Transitions] = deque()
         self._held = self._room = 0
@@ -60,9 +81,10 @@ class History:
         lasts = [*firsts[1:].tolist(), len(rows.obs)]
         for first, last, reward, failed in zip(firsts, lasts, rewards, failures, strict=True):
             if origin := int(rows.origin[first]):
-                self.episodes.append(Episode(self.steps + int(first), origin == Origin.CHOSEN))
+                self._open(origin, self.steps + int(first), rows.obs[first].tobytes())
             episode, length = self.episodes[-1], last - int(first)
             episode.length += length
+            episode.last_step, self._next_obs = self.steps + last, rows.next_obs[last - 1].tobytes()
             episode.total_reward += reward
             episode.failed |= failed
             episode.terminated = bool(rows.terminated[last - 1])
@@ -74,6 +96,28 @@ class History:
         self._held += len(rows.obs)
         while self._held - len(self._pieces[0].obs) >= self._room:
             self._held -= len(self._pieces.popleft().obs)
+
+    def _open(self, origin: int, step: int, obs: bytes) -> None:
+        """Copies of a simulator take turns in the log, so an episode may be an earlier one."""
+        episodes = self.episodes
+        if episodes and not episodes[-1].ended:
+            self._paused.setdefault(self._next_obs, []).append(episodes[-1])
+        if origin != Origin.RESUMES or obs not in self._paused:
+            episodes.append(Episode(step, origin == Origin.CHOSEN))
+            return
+        episode, *others = self._paused.pop(obs)
+        if others:
+            self._paused[obs] = others
+        for index in reversed(range(len(episodes))):
+            if episodes[index] is episode:
+                del episodes[index]
+                break
+        episodes.append(episode)
+
+    def ended_since(self, step: int) -> list[Episode]:
+        """The episodes that ended after so many steps, newest first."""
+        window = takewhile(lambda episode: episode.last_step > step, reversed(self.episodes))
+        return [episode for episode in window if episode.ended]
 
     def recent(self) -> Transitions:
         """The latest rows of the log: up to 10,000, and fewer for wide observations."""

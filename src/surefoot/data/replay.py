@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from surefoot.core.arrays import Actions, Array, Obs, PerRow, namespace
 from surefoot.core.networks import Normaliser
@@ -35,9 +34,11 @@ def pack(obs: Obs, action: Actions, reward: PerRow, next_obs: Obs, *flags: Array
     return xp.concat([obs, next_obs, action, scalars], axis=-1)
 
 
-def pack_rows(rows: Transitions) -> Array:
-    """`pack` for a record. An episode that a crash broke off ends where the next begins."""
-    ended = rows.terminated | rows.truncated | np.append(rows.origin[1:] > 0, False)
+def pack_rows(rows: Transitions, broken_off: bool = False) -> Array:
+    """`pack` for a record. An episode ends where another begins, and here if it is `broken_off`."""
+    ended = rows.terminated | rows.truncated
+    ended[:-1] |= rows.origin[1:] > 0
+    ended[-1:] |= broken_off
     return pack(*rows[:4], rows.failed, rows.terminated, ended)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from surefoot.core.arrays import stream
+from surefoot.core.conditions import parse_perturb
 from surefoot.core.ensemble_settings import EnsembleSettings
 from surefoot.core.errors import BadFile
 from surefoot.core.imports import Functions
@@ -15,11 +16,13 @@ from surefoot.ensemble.delivery import Delivery, store_delivery, stored_policy
 from surefoot.ensemble.race import NO_RACE, race
 from surefoot.ensemble.rescue import rescue
 from surefoot.ensemble.voting import CriticVote, Ensemble
+from surefoot.envs.deviations import deviations_of
 from surefoot.envs.simulator import Simulator
+from surefoot.runs.run import Run
 from surefoot.runs.writer import RunWriter
 from surefoot.safety.calibration import calibrate, calibration_reserve
 
-_OF_THE_POLICY = ("ensemble", "risk", "closing", "evaluations")  # results that a new one outdates
+_OF_THE_POLICY = ("ensemble", "risk", "closing", "evaluations", "stress")  # a new one outdates them
 _LONGEST_RACE = 5000  # beyond this, steps do more good in training
 _OUTCOMES = {
     "better": ("ensemble", "It beat the last checkpoint in the race."),
@@ -55,6 +58,15 @@ def race_reserve(settings: EnsembleSettings, budget: int) -> int:
 
 def _validates(settings: EnsembleSettings) -> bool:
     return settings.exhaustive or recipe_of(settings, True).selection != "all"
+
+
+def perturb_as_trained(simulator: Simulator, run: Run) -> None:
+    """Have the policy chosen and calibrated under the perturbations that it trained under."""
+    trained = run.trained_with
+    simulator.perturb = parse_perturb(trained.perturb)
+    if simulator.perturb:
+        log = run.sample(4096, stream(0, "sensors"))
+        simulator.deviations = deviations_of(simulator, log.obs, log.state, trained.noise_units)
 
 
 def deliver(

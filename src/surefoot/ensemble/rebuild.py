@@ -16,7 +16,7 @@ from surefoot.core.options import parse, part
 from surefoot.core.protocols import FailureRule
 from surefoot.core.records import Identity, Transitions
 from surefoot.core.state_space import StateSpace
-from surefoot.ensemble.build import Reserve, deliver, race_reserve, reserve
+from surefoot.ensemble.build import Reserve, deliver, perturb_as_trained, race_reserve, reserve
 from surefoot.ensemble.candidates import check_recipe, recipe_of
 from surefoot.envs.identity.reopening import UNSEEN, reopen_simulator, variant_difference
 from surefoot.envs.identity.variant import RULE
@@ -92,6 +92,8 @@ def build_ensemble(
                 _adopt(writer, sources, simulator, named=env is not None)
         if simulator:
             writer.count_check(simulator)
+            simulator.n_envs = max(simulator.n_envs, asked.n_envs)
+            perturb_as_trained(simulator, writer.run)
             if out is None:  # a build that is interrupted leaves its steps in the ledger
                 stack.enter_context(simulator.metered(writer.step_counter.add))
         _record_settings(writer.manifest, asked, rule)

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 
 from surefoot.core.conditions import Levels
 from surefoot.core.errors import SurefootError
+from surefoot.envs.deviations import Measured
 from surefoot.envs.perturbations import perturbed, why_not
 from surefoot.envs.processes import ParallelEnv
 from surefoot.envs.simulator import Simulator
@@ -35,6 +36,14 @@ def check_kinds(kinds: Collection[str] | Levels, simulator: Simulator) -> None:
     for kind in kinds:
         if reason := why_not(kind, simulator):
             raise SurefootError(f"`{kind}` cannot be applied to {simulator.record.name}. {reason}")
+
+
+def perturbed_as_measured(plant: Plant, simulator: Simulator, noise_units: str) -> VectorEnv:
+    """For training, which learns the deviations as it goes."""
+    if not simulator.perturb:
+        return plant
+    measured = Measured(plant, simulator, noise_units)
+    return perturbed(plant, simulator.perturb, lambda: measured.deviations, env=measured)
 
 
 @contextmanager

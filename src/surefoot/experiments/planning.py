@@ -109,7 +109,7 @@ def _training(layer: Layer) -> Training:
     task: Layer = {"env": layout.env, "failure": layout.failure, "state_space": layout.state_space}
     unused = _VOTE_KEYS if asked.ensemble == "none" else set()
     given = {"eval_episodes": 0} | {key: layer[key] for key in set(layer) & TRAIN_KEYS - unused}
-    simulator = open_simulator(Task(**task, episode_cap=asked.episode_cap), asked.compiled)
+    simulator = open_simulator(Task(**task, episode_cap=asked.episode_cap), asked.compiles)
     with closing(simulator):
         # A setting that methods or environments share goes only to those that read it.
         idle = idle_settings(resolve_settings(plain_settings(given), simulator), simulator)

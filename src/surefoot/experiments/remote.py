@@ -67,7 +67,7 @@ def _sending(mirror: Mirror, send: Callable[[Changes], object], new: bool) -> Te
     """Copy the run between two steps, when its files agree. A resumed one must first get on."""
     due, pause = None, _FIRST_PAUSE
 
-    def tell(stage: str, done: int, total: int) -> None:
+    def tell(stage: str, done: int, total: int, status: Callable[[], str] = str) -> None:
         nonlocal due, pause
         now = time.monotonic()
         if due is None:

@@ -3,6 +3,8 @@
 import csv
 import io
 from collections.abc import Mapping, Sequence
+from contextlib import closing
+from typing import Any
 
 from surefoot.core.errors import import_extra
 from surefoot.runs.files import write_atomically
@@ -33,14 +35,43 @@ def write_csv(run: Run) -> None:
         write_atomically(path, as_csv(rows, ["step"]))
 
 
+class LiveMetrics:
+    """Keeps `metrics.csv`, and any events under `tensorboard/`, up with a run in training."""
+
+    def __init__(self, tensorboard: bool) -> None:
+        self._tensorboard, self._written = tensorboard, 0
+        self._events: Any = None
+
+    def update(self, run: Run) -> None:
+        """Add the checkpoints that are new. Earlier events are replaced at the first."""
+        if not (entries := run.manifest.checkpoints[self._written :]):
+            return
+        self._written += len(entries)
+        write_csv(run)
+        if not self._tensorboard:
+            return
+        self._events = self._events or _open_events(run)
+        for entry in entries:
+            for name, value in entry.metrics.items():
+                if value is not None:
+                    self._events.add_scalar(f"train/{name}", value, entry.step)
+        self._events.flush()
+
+    def close(self) -> None:
+        """Finish the event file."""
+        if self._events:
+            self._events.close()
+
+
 def write_events(run: Run) -> None:
-    """Write the same metrics under `tensorboard/` in the run, in place of earlier ones."""
-    tensorboard = import_extra("tensorboardX", "tensorboard")
+    """Write the metrics of a finished run, as TensorBoard events too."""
+    with closing(LiveMetrics(tensorboard=True)) as metrics:
+        metrics.update(run)
+
+
+def _open_events(run: Run) -> Any:
     folder = run.path.absolute() / "tensorboard"
     for earlier in folder.glob("events.out.tfevents.*.surefoot"):
         earlier.unlink()
-    with tensorboard.SummaryWriter(str(folder), filename_suffix=".surefoot") as writer:
-        for entry in run.manifest.checkpoints:
-            for name, value in entry.metrics.items():
-                if value is not None:
-                    writer.add_scalar(f"train/{name}", value, entry.step)
+    tensorboard = import_extra("tensorboardX", "tensorboard")
+    return tensorboard.SummaryWriter(str(folder), filename_suffix=".surefoot", flush_secs=1)

@@ -15,7 +15,8 @@ import numpy as np
 
 from surefoot.core.arrays import Array
 from surefoot.core.records import Starts, own_starts, starts_at
-from surefoot.core.settings import caution_share
+from surefoot.core.settings import StartSettings, caution_share
+from surefoot.core.state_space import StateSpace
 from surefoot.data.episodes import History
 from surefoot.starts.condition import condition_score
 from surefoot.starts.context import StartContext
@@ -43,7 +44,7 @@ def auto(context: StartContext) -> Starts | None:
     """The next starts, each with the length at which its episode is cut."""
     history, space, rng = context.history, context.state_space, context.rng
     pushes = bool(space.velocities and context.settings.push_rate)
-    if pushes and not space.has_box:
+    if is_chained(space, context.settings):
         return chained(context)
     horizon = min(1 / max(1 - context.gamma, 1 / _LONGEST), history.steps / 16)
     horizon = max(round(horizon), _SHORTEST)
@@ -62,6 +63,11 @@ def auto(context: StartContext) -> Starts | None:
             count = len(starts.seed)
             starts.state[beside[:count]] = moved[:count][beside[:count]]
     return _own(context, 2) if starts is None else starts.cut_at(horizon)
+
+
+def is_chained(space: StateSpace | None, settings: StartSettings) -> bool:
+    """Whether episodes are chains of pushes."""
+    return bool(space and space.velocities and settings.push_rate and not space.has_box)
 
 
 def _own(context: StartContext, count: int) -> Starts:

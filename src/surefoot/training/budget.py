@@ -14,6 +14,7 @@ from surefoot.core.settings import Settings
 from surefoot.core.spaces import Spaces
 from surefoot.ensemble.build import Reserve, reserve
 from surefoot.ensemble.candidates import check_recipe
+from surefoot.envs.copies import check_kinds
 from surefoot.envs.simulator import Simulator
 from surefoot.runs.writer import RunWriter
 from surefoot.safety.calibration import steps_to_keep_risk
@@ -27,6 +28,7 @@ def check_job(settings: Settings, simulator: Simulator, functions: Functions) ->
     """Refuse a job that cannot be done, before any step. Returns the shares to reserve."""
     has_failure_rule = simulator.failure is not None
     _check_sizes(settings, simulator.spaces)
+    check_kinds(simulator.perturb, simulator)
     check_recipe(settings, simulator.spaces, has_failure_rule, functions)
     reserved = reserve(settings, settings.steps, has_failure_rule)
     _check_budget(settings, reserved)
@@ -36,6 +38,7 @@ def check_job(settings: Settings, simulator: Simulator, functions: Functions) ->
 def _check_budget(settings: Settings, reserved: Reserve) -> None:
     """Refuse a budget that cannot hold both training and the reserved shares."""
     needed = max(settings.checkpoints, settings.learning_starts + settings.train_freq, 50)
+    needed += 2 * (settings.n_envs - 1)
     if settings.steps - sum(reserved) < needed:
         raise SurefootError(
             f"A budget of {settings.steps:,} steps is too small: after {reserved.validation:,} for "
@@ -91,7 +94,7 @@ def plan_steps(writer: RunWriter, settings: Settings, reserved: Reserve) -> tupl
         manifest.results.pop("trained_with", None)
     rebuilt = {name: manifest.settings[name] for name in manifest.results.get("trained_with", ())}
     manifest.settings, manifest.results["plan"] = dataclasses.asdict(settings) | rebuilt, plan
-    return plan["steps"], plan["horizon"]
+    return plan["steps"] - plan["steps"] % settings.n_envs, plan["horizon"]
 
 
 def within(reserved: Reserve, room: int, least_calibration: int = 0) -> Reserve:

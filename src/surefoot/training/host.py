@@ -6,7 +6,8 @@ takes its next steps with the network of the call before.
 
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -14,21 +15,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from surefoot.core.arrays import Array
+from surefoot.core.arrays import Actions, Array, Obs, PerRow
 from surefoot.core.networks import MLP
 from surefoot.core.protocols import Learner
 from surefoot.core.pytrees import jit32
-from surefoot.core.records import Starts, Transitions, join, take
+from surefoot.core.records import Origin, Starts, Transitions, join, take
 from surefoot.data.replay import Replay, Scales, pack_rows
+from surefoot.envs.copies import open_plant, perturbed_as_measured
 from surefoot.envs.rollouts import play
-from surefoot.envs.vector import GymVectorEnv
+from surefoot.envs.vector import GymVectorEnv, VectorEnv
 from surefoot.training.driver import Learning, explore, learn
 from surefoot.training.plan import Block, Draws
 from surefoot.training.train_state import TrainState
 
 _UPDATES_PER_CALL = 16
 _LONGEST_REPEAT = 20_000  # steps of an episode that is restored by repeating it
-_ONLY = np.zeros(1, int)  # the index of the one simulator
+_STALEST = 128  # steps of several copies between two calls, as far as the next line allows
+_STRETCHES = 4, 16  # steps of each copy; a sum of rewards ends with its stretch
 
 
 class Memory(NamedTuple):
@@ -38,7 +41,7 @@ class Memory(NamedTuple):
     acting: MLP
     start_seed: Array  # with the log, these three repeat the episode in progress
     start_state: Array
-    steps_left: Array  # of the episode; 0 between episodes
+    steps_left: Array  # until the episode's cut; 0 between episodes
 
 
 @partial(jit32, static_argnums=(0, 1), donate_argnums=3)
@@ -60,18 +63,23 @@ def _store_and_learn(
 
 
 class HostDriver:
-    """Runs one seed on the real simulator."""
+    """Runs one seed on the real simulator, whose copies all step together."""
 
     def __init__(
-        self, learner: Learner, replay: Replay, env: GymVectorEnv, memory: Memory, ring: Array
+        self, learner: Learner, replay: Replay, env: VectorEnv, memory: Memory, ring: Array
     ) -> None:
         self._learner, self._replay, self._env = learner, replay, env
         self._learning, self._ring = jax.device_put((memory.learning, ring))
-        self._acting, self._steps_left = memory.acting, int(memory.steps_left)
-        self._start = memory.start_seed, memory.start_state
+        self._acting, self._start = memory.acting, (memory.start_seed, memory.start_state)
+        self._all = np.arange(env.size)
+        self._idle = self._all[:0] if memory.steps_left else self._all
+        self._steps_left = int(memory.steps_left)  # of an only copy, until its cut
         settings = learner.settings
         self._stride = settings.train_freq * max(1, _UPDATES_PER_CALL // settings.gradient_steps)
-        self._unstored: list[Transitions] = []
+        if env.size > 1:
+            self._stride = env.size * int(np.clip(_STALEST // env.size, *_STRETCHES))
+        self._unfiled: list[Transitions] = []
+        self._unstored: list[Array] = []
         self._undrained: list[Transitions] = []
         self._loss = 0.0
 
@@ -81,66 +89,95 @@ class HostDriver:
 
     def advance(self, step: int, queues: Sequence[Starts], pause: Callable[[], bool]) -> None:
         block, env, queue, used = self._block, self._env, queues[0], 0
-        for index in range(step - block.first, block.last - block.first):
-            if not self._steps_left:
-                if used == len(queue.seed):
+        for index in range(step - block.first, block.last - block.first, env.size):
+            if len(idle := self._idle):
+                if (used := used + len(idle)) > len(queue.seed):
                     return
-                self._start = queue.seed[used], queue.state[used]
-                env.reset(_ONLY, take(queue, [used]))
-                used += 1
-            obs = env.observe(_ONLY)
-            action = explore(self._learner, self._acting, obs, self._draws, self._scales, index)
-            row = env.step(_ONLY, action)
-            self._steps_left = 0 if row.terminated[0] or row.truncated[0] else env.steps_left[0]
-            self._unstored.append(row)
-            self._undrained.append(row)
-            if (index + 1) % self._stride == 0 or block.first + index + 1 == block.last:
-                self._learn(index)
+                env.reset(idle, starts := take(queue, slice(used - len(idle), used)))
+                self._start, self._steps_left = (starts.seed[0], starts.state[0]), starts.cut[0]
+            rows = env.step(self._all, self._explore(env.observe(self._all), index))
+            if len(idle):
+                rows.score[idle] = starts.score
+            self._idle = (rows.terminated | rows.truncated).nonzero()[0]
+            self._steps_left -= 1
+            self._unfiled.append(rows)
+            if (done := index + env.size) % self._stride == 0 or block.first + done == block.last:
+                self._learn(done)
             if not math.isfinite(self._loss) or pause():
                 return
 
-    def _learn(self, index: int) -> None:
-        fresh, self._unstored = pack_rows(join(self._unstored)), []
+    def _explore(self, obs: Obs, index: int) -> Actions:
+        act = partial(explore, self._learner, self._acting)
+        if len(obs) == 1:
+            return act(obs, self._draws, self._scales, index)
+        each = (act(row[None], self._draws, self._scales, i) for i, row in enumerate(obs, index))
+        return np.concatenate(list(each))
+
+    def _file(self) -> None:
+        """Put the latest steps in the order that the log and the ring share."""
+        if self._unfiled:
+            rows, self._unfiled = join(self._unfiled), []
+            if several := self._env.size > 1:
+                rows = by_copy(rows, self._env.size, last=self._idle)
+            self._undrained.append(rows)
+            self._unstored.append(pack_rows(rows, broken_off=several))
+
+    def _learn(self, done: int) -> None:
+        self._file()
+        fresh, self._unstored = np.concatenate(self._unstored), []
         rows = np.zeros((min(self._stride, len(self._draws.forced)), fresh.shape[1]), np.float32)
         rows[: len(fresh)] = fresh
         self._acting = jax.tree.map(np.asarray, self._learning.state.net)
         self._loss = float(np.asarray(self._learning.loss))
         before = self._block.updates_before
-        updates = before[index - index % self._stride], before[index + 1]
-        counts = np.array([len(fresh), self._block.first + index + 1, *updates], np.int32)
+        updates = before[done - 1 - (done - 1) % self._stride], before[done]
+        counts = np.array([len(fresh), self._block.first + done, *updates], np.int32)
         self._learning, self._ring = _store_and_learn(
             self._learner, self._replay, self._learning, self._ring, rows, counts, *self._on_device
         )
 
     def drain(self) -> list[Transitions]:
+        self._file()
         rows, self._undrained = self._undrained, []
         return [join(rows)] if rows else []
 
-    def needs_start(self, seed: int) -> bool:
-        return not self._steps_left
+    def needs_start(self, seed: int) -> int:
+        return len(self._idle)
 
     def loss(self, seed: int) -> float:
         return self._loss
 
     def memory(self, seed: int) -> Memory:
         learning = jax.tree.map(np.asarray, self._learning)
-        return Memory(learning, self._acting, *self._start, np.int64(self._steps_left))
+        steps_left = np.int64(0 if len(self._idle) else self._steps_left)
+        return Memory(learning, self._acting, *self._start, steps_left)
 
 
-def host_driver(state: TrainState, replay: Replay, learning: Learning) -> HostDriver:
-    """The driver of a run, with its simulator back in any episode that it left unfinished."""
+def by_copy(rows: Transitions, copies: int, last: PerRow) -> Transitions:
+    """Steps that copies took together, as one stretch for each. The `last` copies come last."""
+    rows.origin[:copies][rows.origin[:copies] == Origin.FOLLOWS] = Origin.RESUMES
+    order = np.argsort(np.isin(np.arange(copies), last), kind="stable")
+    return take(rows, (order[:, None] + np.arange(0, len(rows.obs), copies)).ravel())
+
+
+@contextmanager
+def host_driver(state: TrainState, replay: Replay, learning: Learning) -> Iterator[HostDriver]:
+    """The driver of a run, with an only, unperturbed simulator back in its unfinished episode."""
     simulator, history, zero = state.simulator, state.history, np.zeros((), np.int64)
     fresh = Memory(learning, learning.state.net, zero, np.zeros(state.state_size), zero)
     memory, ring = state.restore(fresh, replay)
-    simulator.meter = state.writer.step_counter.add
-    env = GymVectorEnv(simulator, reads_state=True)
-    if memory.steps_left and (obs := _restore_episode(state, memory)) is not None:
-        env.obs[0], env.steps_left[0] = obs, memory.steps_left
-    elif history.steps:
-        memory = memory._replace(steps_left=zero)
-        ring[(history.steps - 1) % len(ring), -1] = 1  # no n-step sum runs into the next episode
-    simulator.steps = history.steps  # errors name the run's step
-    return HostDriver(state.learner, replay, env, memory, ring)
+    simulator.meter, levels = state.writer.step_counter.add, simulator.perturb
+    with open_plant(simulator, simulator.n_envs, levels, reads_state=True) as plant:
+        alone = isinstance(plant, GymVectorEnv) and plant.size == 1 and not levels
+        if alone and memory.steps_left and (obs := _restore_episode(state, memory)) is not None:
+            assert isinstance(plant, GymVectorEnv)
+            plant.obs[0], plant.steps_left[0] = obs, memory.steps_left
+        elif history.steps:
+            memory = memory._replace(steps_left=zero)
+            ring[(history.steps - 1) % len(ring), -1] = 1  # no sum runs into the next episode
+        simulator.steps = history.steps  # errors name the run's step
+        env = perturbed_as_measured(plant, simulator, state.plan.settings.noise_units)
+        yield HostDriver(state.learner, replay, env, memory, ring)
 
 
 def _restore_episode(state: TrainState, memory: Memory) -> Array:

@@ -110,10 +110,10 @@ def journaled(simulator: Simulator, writer: RunWriter) -> Iterator[Simulator]:
     """The simulator for one stage, which must end in a commit. Its steps survive a crash.
 
     Gymnasium's own simulators are quick and run many episodes at once, so their lost steps are
-    only counted.
+    only counted. So are those of several copies, and perturbed ones.
     """
     with simulator.metered(writer.step_counter.add):
-        if simulator.remake:
+        if simulator.remake or simulator.n_envs > 1 or simulator.perturb:
             yield simulator
             return
         path = writer.path / _NAME

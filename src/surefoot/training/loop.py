@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from functools import partial
 
 from surefoot.core.arrays import stream
 from surefoot.core.progress import Tell
 from surefoot.data.replay import Replay
+from surefoot.report.metrics import LiveMetrics
 from surefoot.training.compiled import CompiledDriver
 from surefoot.training.driver import Driver, Learning
 from surefoot.training.host import host_driver
@@ -16,30 +18,35 @@ from surefoot.training.train_state import TrainState
 _COMMIT_SECONDS = 1.0
 
 
-def open_driver(states: Sequence[TrainState]) -> Driver:
+def open_driver(states: Sequence[TrainState]) -> AbstractContextManager[Driver]:
     """The driver for the runs' simulator, with each run where its last commit left it."""
     lead = states[0]
     settings, spaces = lead.plan.settings, lead.plan.spaces
     replay = Replay(spaces.obs_size, spaces.action_width, settings.gamma, settings.n_steps)
     first = [Learning.first(lead.learner, stream(s.plan.settings.seed, "weights")) for s in states]
     if lead.simulator.jax_env:
-        return CompiledDriver(states, replay, first)
-    return host_driver(lead, replay, first[0])
+        return nullcontext(CompiledDriver(states, replay, first))
+    return host_driver(lead, replay, first[0])  # type: ignore[return-value]
 
 
-def run_training(states: Sequence[TrainState], tell: Tell) -> None:
-    """Train to the plan's end. However it stops, the steps taken are on disk."""
-    lead, driver = states[0], open_driver(states)
+def run_training(states: Sequence[TrainState], tell: Tell, until: int) -> None:
+    """Train up to a checkpoint's step. However it stops, the steps taken are on disk."""
+    lead = states[0]
     deadline = 0.0  # so the first step is committed at once
 
     def commit() -> None:
         nonlocal deadline
         for seed, state in enumerate(states):
             state.commit(driver.memory(seed))
+            metrics[seed].update(state.writer.run)
         deadline = time.monotonic() + _COMMIT_SECONDS
 
-    with deferred_interrupts() as signals:
-        while lead.history.steps < lead.plan.steps and not signals:
+    with ExitStack() as stack:
+        driver = stack.enter_context(open_driver(states))
+        tensorboard = lead.plan.settings.tensorboard
+        metrics = [stack.enter_context(closing(LiveMetrics(tensorboard))) for _ in states]
+        signals = stack.enter_context(deferred_interrupts())
+        while lead.history.steps < until and not signals:
             step = lead.history.steps
             bounds = lead.block if step < lead.block[1] else (step, lead.plan.block_end(step))
             block = lead.plan.block(*bounds)
@@ -61,13 +68,13 @@ def run_training(states: Sequence[TrainState], tell: Tell) -> None:
                 _review(states, driver)
                 if time.monotonic() > deadline:
                     commit()
-                tell("Training", lead.history.steps, lead.plan.steps)
+                tell("Training", lead.history.steps, lead.plan.steps, lead.status)
         commit()
 
 
 def _advance(states: Sequence[TrainState], driver: Driver, pause: Callable[[], bool]) -> None:
     for seed, state in enumerate(states):
-        if not len(state.queue.seed) and driver.needs_start(seed):
+        while len(state.queue.seed) < driver.needs_start(seed):
             state.refill(partial(driver.memory, seed))
     driver.advance(states[0].history.steps, [state.queue for state in states], pause)
 

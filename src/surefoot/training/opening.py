@@ -4,10 +4,12 @@ import dataclasses
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from surefoot.core.conditions import NOISES, parse_perturb
 from surefoot.core.errors import BadFile, SurefootError
 from surefoot.core.options import parse
 from surefoot.core.records import salted
 from surefoot.core.settings import Settings
+from surefoot.core.spaces import MAX_SIZE
 from surefoot.ensemble.rebuild import idle_in_ensemble, refuse_idle
 from surefoot.envs import known
 from surefoot.envs.checker import Checked, check_or_drop, ignored_mask
@@ -92,7 +94,22 @@ def idle_settings(settings: Settings, simulator: Simulator) -> dict[str, str]:
     }
     if settings.caution and simulator.failure is None:
         idle["caution"] = "a `failure` rule"
+    if settings.noise_units != "raw" and not parse_perturb(settings.perturb).keys() & NOISES:
+        idle["noise_units"] = "a sensor noise in `perturb`"
     return idle | idle_in_ensemble(settings)
+
+
+def set_conditions(simulator: Simulator, settings: Settings) -> None:
+    """Give the simulator its copies and perturbations, and under a delay its recent actions."""
+    simulator.n_envs = max(simulator.n_envs, settings.n_envs)
+    simulator.perturb = parse_perturb(settings.perturb)
+    recent = int(max(simulator.perturb.get("delay", [0])))
+    simulator.spaces = dataclasses.replace(simulator.spaces, recent_actions=recent)
+    if (size := simulator.spaces.obs_size) > MAX_SIZE:
+        raise SurefootError(
+            f"With {recent} recent actions, the policy would see {size:,} numbers, past the limit "
+            f"of {MAX_SIZE:,}. Train under a shorter delay."
+        )
 
 
 def read_as_stored(simulator: Simulator, out: Path) -> None:
@@ -151,7 +168,8 @@ def open_writer(
 def _step_as_stored(out: Path, manifest: Manifest, simulator: Simulator) -> None:
     """An id and its instance are one task, but only the id has a JAX environment or copies."""
     task, built_in = manifest.task, known.look_up(simulator.base)
-    portable = manifest.settings["compiled"] and "custom" not in (task.failure, task.state_space)
+    portable = parse(Settings, as_trained(manifest.settings)).compiles
+    portable &= "custom" not in (task.failure, task.state_space)
     if task.registered and portable and built_in and built_in.jax_env:
         raise SurefootError(
             f"{out} trained on the JAX environment that stands in for {task.name}. "
@@ -183,7 +201,9 @@ def watch(writer: RunWriter, simulator: Simulator) -> None:
             )
         if not (simulator.remake or identity.scalars_only):
             # What changes in use is no parameter, and a rule that has raised must be mended.
-            now = salted(variant_of(simulator.env, simulator.failure, watched=True), identity.salt)
+            with simulator.nominal():
+                variant = variant_of(simulator.env, simulator.failure, watched=True)
+            now = salted(variant, identity.salt)
             steady = {e for e in now if not (simulator.rule_raised and e.startswith(RULE))}
             manifest.variant = [e for e in manifest.variant if e in steady or "=" not in e]
         if text := ignored_mask(simulator):

@@ -68,14 +68,17 @@ class Plan:
         settings = self.settings
         count, spacing = settings.checkpoints, settings.checkpoint_spacing
         first_update = (settings.learning_starts // settings.train_freq + 1) * settings.train_freq
-        return checkpoint_steps(self.steps, count, spacing, first_update - 1)
+        copies = settings.n_envs  # they step together, so all bounds are multiples of this
+        count, warm_up = min(count, self.steps // copies), (first_update - 1) // copies
+        return [copies * n for n in checkpoint_steps(self.steps // copies, count, spacing, warm_up)]
 
     @cached_property
     def longest_block(self) -> int:
         """Steps in a block at most."""
         settings = self.settings
         per_round = settings.gradient_steps * settings.batch_size
-        return min(max(1, _BLOCK_NUMBERS // per_round) * settings.train_freq, _LONGEST_BLOCK)
+        steps = min(max(1, _BLOCK_NUMBERS // per_round) * settings.train_freq, _LONGEST_BLOCK)
+        return max(steps, settings.n_envs)
 
     @cached_property
     def ring_size(self) -> int:
@@ -86,6 +89,7 @@ class Plan:
     def block_end(self, first: int) -> int:
         """Blocks are short at first, while the observations' statistics still move."""
         length = min(max(_SHORTEST_BLOCK, first // 4), self.longest_block)
+        length = max(length - length % self.settings.n_envs, self.settings.n_envs)
         return min(first + length, next(step for step in self.checkpoints if step > first))
 
     def block(self, first: int, last: int) -> Block:
@@ -111,7 +115,7 @@ class Plan:
         random_action = self.spaces.random_actions(len(steps), rng)
         rate = holds * settings.push_rate * caution_share(block.first / self.horizon)
         for push in np.flatnonzero(rng.random(len(steps)) < rate):
-            held = slice(push, push + _HELD_STEPS)
+            held = slice(push, push + _HELD_STEPS * settings.n_envs, settings.n_envs)
             forced[held], random_action[held] = True, random_action[push]
         needed = settings.batch_size * (self.noise_width + self.spaces.obs_size)
         per_step = settings.gradient_steps / settings.train_freq

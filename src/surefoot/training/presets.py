@@ -98,6 +98,7 @@ def resolve_settings(given: Mapping[str, Any], simulator: Simulator) -> Settings
         implied |= {"atoms": 1, "weight_norm": False}
     general = _by_job(algo, asked.steps, simulator, given)
     fixed = {"algo": algo, "episode_cap": simulator.record.episode_cap}
+    fixed["n_envs"] = max(simulator.n_envs, asked.n_envs)
     return parse(Settings, general | _BY_ALGO[algo] | preset | implied | given | fixed)
 
 

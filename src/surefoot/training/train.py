@@ -13,8 +13,9 @@ from surefoot.core.progress import Tell, progress_bar
 from surefoot.core.protocols import FailureRule
 from surefoot.core.settings import LearnerSettings, Settings
 from surefoot.core.state_space import StateSpace
-from surefoot.ensemble.build import Reserve, deliver
+from surefoot.ensemble.build import Reserve, deliver, perturb_as_trained
 from surefoot.envs import known
+from surefoot.envs.physics import Parameters
 from surefoot.envs.simulator import Simulator
 from surefoot.envs.task import EnvLike, Task, open_simulator
 from surefoot.evaluation.evaluate import closing_comparison
@@ -35,6 +36,7 @@ from surefoot.training.opening import (
     open_writer,
     read_as_stored,
     resumed_folder,
+    set_conditions,
     stored_settings,
     watch,
 )
@@ -50,6 +52,7 @@ def train(
     out: RunLike | None = None,
     failure: FailureRule | str | None = None,
     state_space: StateSpace | str | None = None,
+    parameters: Parameters | Sequence[str] | None = None,
     resume: bool = False,
     overwrite: bool = False,
     progress: bool | None = None,
@@ -65,13 +68,15 @@ def train(
         failure: `"terminated"`, `"none"`, or `(obs, action, reward, next_obs, terminated, info)
             -> bool`. Known environments have theirs built in.
         state_space: How to read, set and bound the simulator's state.
+        parameters: What `perturb="physics:LEVEL"` scales, as for `Task`.
         resume: Go on with the run in `out`, if there is one. More `steps` extend it.
         overwrite: Replace the run in `out`.
         progress: Show a progress bar. By default, on a terminal alone.
         **settings: Any field of `surefoot.core.settings.Settings`, such as `seed`, `algo`,
-            `episode_cap` or `learning_rate`. `starts` may also be a selector of your own.
+            `perturb`, `n_envs` or `learning_rate`. `starts` may also be a selector of your own.
     """
-    task, given = Task(env, failure, state_space), {"steps": steps, **settings}
+    task = Task(env, failure, state_space, parameters=parameters)
+    given = {"steps": steps, **settings}
     with progress_bar(progress) as tell:
         return train_seeds(task, [out], given, None, resume, overwrite, tell)[0]
 
@@ -95,8 +100,9 @@ def train_seeds(
         asked = stored_settings(stored, asked, given)
     resuming = stored is not None
     with ExitStack() as stack:
-        simulator = open_simulator(task, asked.compiled, asked.episode_cap)
+        simulator = open_simulator(task, asked.compiles, asked.episode_cap)
         stack.enter_context(closing(simulator))
+        set_conditions(simulator, asked)
         if stored:
             read_as_stored(simulator, stored)
             given = dataclasses.asdict(asked)
@@ -122,13 +128,14 @@ def train_seeds(
             watch(writer, simulator)
             plan = Plan(own, simulator.spaces, learner.noise_width, *lengths)
             states.append(TrainState(writer, plan, learner, simulator, selector, state_size))
-        run_training(states, tell)
+        run_training(states, tell, plan.steps)
         return [_finish(state, reserved, functions, tell) for state in states]
 
 
 def _finish(state: TrainState, reserved: Reserve, functions: Functions, tell: Tell) -> Run:
     """Take a run through the stages that it has not yet completed. Each ends in a commit."""
     writer, settings, simulator = state.writer, state.plan.settings, state.simulator
+    perturb_as_trained(simulator, writer.run)
     if writer.manifest.status == "training":
         tell("Building the ensemble", 0, 1)
         least = steps_to_keep_risk(writer.manifest, settings)
@@ -146,7 +153,7 @@ def _finish(state: TrainState, reserved: Reserve, functions: Functions, tell: Te
             tell("Fresh episodes", settings.eval_episodes, settings.eval_episodes)
         writer.manifest.status = "complete"
         writer.commit()
-    leave_report(writer.run, settings.tensorboard)
+    leave_report(writer.run)
     return Run(writer.path)
 
 

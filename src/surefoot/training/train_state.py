@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import takewhile
 from typing import Any, NamedTuple
 
 import jax
@@ -14,12 +13,13 @@ from surefoot.core.errors import BadNumber
 from surefoot.core.protocols import Learner
 from surefoot.core.pytrees import is_finite
 from surefoot.core.records import Origin, Transitions, join, own_starts, take
-from surefoot.data.episodes import History, episode_metrics
+from surefoot.data.episodes import Episode, History, as_whole_episodes, episode_metrics
 from surefoot.data.replay import Replay, pack_rows
 from surefoot.data.scaling import Returns, RunningStats, scales_of
 from surefoot.envs.simulator import Simulator
 from surefoot.runs.trees import to_numbered, to_tensors
 from surefoot.runs.writer import RunWriter
+from surefoot.starts.auto import auto, is_chained
 from surefoot.starts.choose import next_starts
 from surefoot.starts.context import StartContext, StartSelector
 from surefoot.training.driver import Learning
@@ -59,6 +59,7 @@ class TrainState:
         self.writer, self.plan, self.history = writer, plan, History()
         self.learner, self.simulator, self._selector = learner, simulator, selector
         self.state_size = state_size
+        self._chained = selector is auto and is_chained(simulator.state_space, plan.settings)
         self.queue = own_starts(0, state_size, np.random.default_rng(0))
         self.block = 0, 0
         self._stats = RunningStats.empty(simulator.spaces.obs_size)
@@ -96,7 +97,7 @@ class TrainState:
 
     def refill(self, memory: Callable[[], Any]) -> None:
         """Ask the selector for the next episodes' starts."""
-        settings, step = self.plan.settings, self.history.steps
+        settings, step, waiting = self.plan.settings, self.history.steps, len(self.queue.seed)
         context = StartContext(
             settings=settings,
             spaces=self.simulator.spaces,
@@ -108,17 +109,18 @@ class TrainState:
             gamma=settings.gamma,
             episode_cap=self.simulator.record.episode_cap,
             seed=settings.seed,
-            rng=stream(settings.seed, "starts", step),
+            rng=stream(settings.seed, "starts", step, *[waiting] * bool(waiting)),
         )
-        self.queue = next_starts(self._selector, context)
+        self.queue = join([self.queue, next_starts(self._selector, context)])
 
     def record(self, rows: Transitions) -> None:
         """Log steps, and mark which of the queue's starts they used."""
-        firsts = np.flatnonzero(rows.origin)
+        firsts = np.flatnonzero((rows.origin == Origin.OWN) | (rows.origin == Origin.CHOSEN))
         used = take(self.queue, slice(len(firsts)))
         self.queue = take(self.queue, slice(len(firsts), None))
-        rows.origin[firsts] = np.where(used.chosen, Origin.CHOSEN, Origin.OWN)
-        rows.score[firsts] = used.score
+        if self.simulator.jax_env:  # a compiled loop knows only that an episode began
+            rows.origin[firsts] = np.where(used.chosen, Origin.CHOSEN, Origin.OWN)
+            rows.score[firsts] = used.score
         rows = self.writer.append(rows)
         self.writer.count("training", len(rows.obs), resets=len(firsts))
         self.history.add(rows)
@@ -144,15 +146,24 @@ class TrainState:
         """Store the policy as it stands, with how training went since the last checkpoint."""
         self.check(float(learning.loss))
         earlier = self.writer.manifest.checkpoints
-        since = earlier[-1].step if earlier else 0
-        newest = reversed(self.history.episodes)
-        window = takewhile(lambda episode: episode.first_step + episode.length > since, newest)
-        metrics = episode_metrics(
-            [e for e in window if e.ended], self.simulator.failure is not None
-        )
+        metrics = self._metrics(self.history.ended_since(earlier[-1].step if earlier else 0))
         metrics["loss"] = float(learning.loss)
         actor = self.learner.actor(learning.delivered, self.scales.normaliser)
         self.writer.add_checkpoint(self.history.steps, actor, metrics)
+
+    def status(self) -> str:
+        """How the latest episodes from own resets went, for the progress bar."""
+        cap = self.simulator.record.episode_cap
+        window = self.history.ended_since(self.history.steps - max(self.plan.steps // 10, cap))
+        metrics = self._metrics([e for e in window if self._chained or not e.chosen])
+        mean, rate = metrics["episode_return"], metrics["failure_rate"]
+        failed = "" if rate is None else f", {rate:.0%} failed"
+        return "" if mean is None else f"return {mean:,.{1 if abs(mean) < 100 else 0}f}{failed}"
+
+    def _metrics(self, ended: list[Episode]) -> dict[str, float | None]:
+        has_rule, cap = self.simulator.failure is not None, self.simulator.record.episode_cap
+        metrics = episode_metrics(ended, has_rule)
+        return metrics | as_whole_episodes(ended, has_rule, cap) if self._chained else metrics
 
     def commit(self, memory: Any) -> None:
         """Put everything on disk that resuming from this very step needs."""
