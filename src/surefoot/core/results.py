@@ -4,6 +4,7 @@ from typing import Literal, TypedDict
 
 Interval = tuple[float, float]  # of 95%
 Verdict = Literal["better", "worse", "undecided"]
+Decided = Literal["passed", "failed", "undecided"]
 
 ALONE = 1e6
 """The `margin` that a summary states where the favourite acts unless it is vetoed."""
@@ -29,26 +30,130 @@ class NoisyPerformance(Performance):
     level: float
 
 
-class Evaluation(Performance):
+class Comparison(TypedDict):
+    """The mean difference between two policies, from shared starts: the first less the second."""
+
+    difference: float | None
+    interval: Interval | None
+    verdict: Verdict  # of the first: a higher return, or fewer failures, is better
+
+
+class Rival(Performance):
+    """Another controller on the same episodes, and how the one under test compares with it."""
+
+    name: str  # "random" for random actions
+    comparison: Comparison  # of returns
+    failure_comparison: Comparison | None
+
+
+class Failure(TypedDict):
+    """One failing episode."""
+
+    seed: int  # of its reset and of its disturbances
+    step: int  # the first that failed, counted from 1
+    perturb: list[str]  # its own level of each kind
+    state: list[float] | None  # where it began, unless the reset decided
+    checksum: float  # of the observation that the step led to
+
+
+class Setup(TypedDict):
+    """What `replay` needs beside a failure."""
+
+    run: str | None  # the folder of the run under test; None inside that run
+    policy: int | str | None  # None for a controller that is not a run's own policy
+    env: str
+    registered: bool
+    episode_cap: int
+    compiled: bool
+    centre: list[float]
+    deviations: dict[str, list[float]] | None
+    tapes: list[str]  # what such a controller did in the first failures, compressed
+
+
+class Tested(TypedDict):
+    """What `train`, `evaluate` and `stress` all say of their test episodes."""
+
+    perturb: list[str]
+    noise_units: str
+    compiled: bool
+    against: list[Rival]
+    failures: list[Failure]  # a run stores the first 500
+    setup: Setup
+
+
+class Evaluation(Performance, Tested):
     """The result of `evaluate`, with the settings that it ran under."""
 
-    policy: int | str
+    policy: int | str  # for a controller that is not a run, its name
     starts: str
-    noise_units: str
     seed: int
     env: str
     env_differs: str | None
     episode_cap: int
-    compiled: bool
     noise: list[NoisyPerformance]
 
 
-class Comparison(TypedDict):
-    """The mean difference in return between two policies, from shared starts."""
+class LimitTest(TypedDict):
+    """A sequential test so far. Each bound is one-sided, and holds whenever the test stops."""
 
-    difference: float | None
-    interval: Interval | None
-    verdict: Verdict
+    verdict: Decided
+    max_failure_rate: float | None
+    min_return: float | None
+    alpha: float
+    episodes: int  # copies of one episode count as one
+    identical: bool
+    failures: int
+    mean_return: float | None
+    failure_bounds: Interval | None  # each comes with its limit
+    return_bounds: Interval | None
+    return_range: Interval | None  # in which all returns are assumed to lie
+    needed: int | None  # further episodes for a pass, if all go as well as the best so far
+
+
+class BreakingPoint(TypedDict):
+    """The level at which 5% more episodes fail, or a fifth of the return over random is lost."""
+
+    status: Literal["found", "never", "below", "already"]
+    """It held at all levels `tried`, broke at them all, or is no good even with none."""
+    level: float | None  # None if it never broke, and 0 if it was broken already
+    interval: tuple[float, float | None]  # None where the end lies beyond all that was tried
+    cause: Literal["failures", "return"] | None
+    margin: float | None  # `level` over an ordinary level of its kind, which ranks the kinds
+    tried: Interval
+    episodes: int
+
+
+class Stressed(TypedDict):
+    """How one controller does with no perturbation, and where it breaks."""
+
+    nominal: Performance | None  # None if the steps ran out first
+    breaking_points: dict[str, BreakingPoint]  # by kind, the weakest first
+    skipped: dict[str, str]  # why, for each other kind
+
+
+class Stress(Stressed, Tested):
+    """The result of `stress`. `against` holds nominal episodes, and begins with random actions."""
+
+    verdict: Decided  # undecided where no limit was given
+    test: LimitTest | None  # under `perturb`
+    others: dict[str, Stressed]  # the controllers in `against`, in the same units
+    policy: int | str
+    seed: int
+    env: str
+    env_differs: str | None
+    episode_cap: int
+    steps: int
+
+
+class Replayed(TypedDict):
+    """The result of `replay`."""
+
+    out: str
+    failure: Failure
+    exact: bool  # it failed at the same step, in the same way
+    video: bool
+    no_video_reason: str | None
+    steps: int
 
 
 class Race(Comparison):
@@ -61,10 +166,12 @@ class Race(Comparison):
     failures: list[int]  # the challenger's, then the holder's
 
 
-class Closing(TypedDict):
-    """The test episodes that end `train`."""
+class Closing(Tested):
+    """The test episodes that end `train`. `against` begins with random actions.
 
-    compiled: bool
+    Those may stop at fewer episodes. Older runs have only `compiled` of the keys of `Tested`.
+    """
+
     delivered: Performance
     last: Performance
     comparison: Comparison | None

@@ -10,13 +10,14 @@ import numpy as np
 import scipy
 
 from surefoot.core.arrays import Array, PerRow, sigmoid, stream
-from surefoot.core.records import Episodes
+from surefoot.core.records import Episodes, take
 from surefoot.core.results import (
     Comparison,
     Interval,
     Performance,
     ReliabilityBin,
     RiskQuality,
+    Rival,
     Verdict,
 )
 
@@ -77,11 +78,39 @@ def compare(first: Episodes, second: Episodes) -> Comparison:
 
 def paired_difference(first: Array, second: Array) -> Comparison:
     """How returns from shared starts compare. Only an interval clear of zero gives a verdict."""
-    interval = mean_interval(first - second)
+    return _judged(float(np.mean(first - second)), mean_interval(first - second), 1)
+
+
+def compare_failures(first: Episodes, second: Episodes) -> Comparison:
+    """The difference in failure rate from shared starts.
+
+    Wald's interval, with one more pair of each kind that disagrees, so that it is never empty.
+    """
+    differences = first.failed.astype(float) - second.failed
+    padded = np.append(differences, (1, -1))
+    margin = scipy.special.ndtri(0.975) * padded.std() / math.sqrt(len(padded))
+    low, high = np.clip(padded.mean() + np.array([-margin, margin]), -1, 1).tolist()
+    copies = are_copies(first) and are_copies(second)
+    return _judged(float(differences.mean()), None if copies else (low, high), -1)
+
+
+def _judged(difference: float, interval: Interval | None, good: int) -> Comparison:
     verdict: Verdict = "undecided"
     if interval and (interval[0] > 0 or interval[1] < 0):
-        verdict = "better" if interval[0] > 0 else "worse"
-    return {"difference": float(np.mean(first - second)), "interval": interval, "verdict": verdict}
+        verdict = "better" if good * interval[0] > 0 else "worse"
+    return {"difference": difference, "interval": interval, "verdict": verdict}
+
+
+def rival(name: str, own: Episodes, other: Episodes, has_failure_rule: bool) -> Rival:
+    """How `other` went, and how `own` compares on the starts that both had."""
+    shared = slice(min(len(own.returns), len(other.returns)))
+    pair = take(own, shared), take(other, shared)
+    return {
+        "name": name,
+        **summarise(other, has_failure_rule),
+        "comparison": compare(*pair),
+        "failure_comparison": compare_failures(*pair) if has_failure_rule else None,
+    }
 
 
 def platt_scaling(logit: Array, fails: PerRow, weight: PerRow) -> tuple[float, float]:

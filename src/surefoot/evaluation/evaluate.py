@@ -86,7 +86,7 @@ def evaluate(
         summarise(take(episodes, rows), simulator.failure is not None)
         for rows in np.split(np.arange(len(episodes.returns)), conditions)
     ]
-    result: Evaluation = {
+    result: Any = {
         "policy": asked.policy,
         "starts": asked.starts,
         "noise_units": asked.noise_units,
