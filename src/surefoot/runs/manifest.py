@@ -68,6 +68,7 @@ class Manifest(Struct, kw_only=True):
     resets: Tally = 0
     checkpoints: Annotated[list[Checkpoint], Meta(max_length=10_000)] = []
     log: list[Segment] = []
+    data: list[Segment] = []  # the user's logged transitions, which no checkpoint owns
     resume: Stored | None = None
     latest: Stored | None = None  # the policy of a run that stopped between checkpoints
     policy: Stored | None = None
@@ -78,7 +79,8 @@ class Manifest(Struct, kw_only=True):
 
     def files(self) -> list[Stored]:
         """Every file that belongs to the run."""
-        listed = [entry.file for entry in self.checkpoints] + [entry.file for entry in self.log]
+        listed = [entry.file for entry in self.checkpoints]
+        listed += [entry.file for entry in self.data + self.log]
         singles = (self.resume, self.latest, self.policy, self.guard, self.kept)
         return listed + [file for file in singles if file]
 
@@ -163,9 +165,10 @@ def _check_limits(manifest: Manifest) -> None:
         raise ValueError("the action space is no bounded box of floats")
     if not 1 <= manifest.task.episode_cap <= 10**9:
         raise ValueError("the episode cap is out of range")
-    if len({entry.file.path for entry in manifest.log}) < len(manifest.log):
+    segments = manifest.data + manifest.log
+    if len({entry.file.path for entry in segments}) < len(segments):
         raise ValueError("the log lists a file twice")
-    if any(entry.rows * spaces.obs_size > entry.file.size for entry in manifest.log):
+    if any(entry.rows * spaces.obs_size > entry.file.size for entry in segments):
         raise ValueError("the log lists more rows than its files can hold")
     excerpts = (*manifest.identity.first, *manifest.identity.last)
     if sum(excerpt.steps for excerpt in excerpts) > _MOST_REPLAYED or not all(

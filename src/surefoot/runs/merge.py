@@ -16,7 +16,7 @@ from surefoot.runs.run import APART, Run
 from surefoot.runs.writer import RunWriter
 
 Relabel = Callable[[Transitions], Transitions]
-_AFTER_TRAINING = ("validation", "calibration", *APART)
+_AFTER_TRAINING = ("validation", "calibration", "test", *APART)
 
 
 def sound_actors(run: Run, note: Callable[[str], None]) -> dict[int, Actor]:
@@ -89,12 +89,15 @@ def merge(
     def shift(view: Run) -> Array:
         return np.float32(view.manifest.spaces.centre - writer.manifest.spaces.centre)
 
+    def adapted(view: Run, rows: Transitions) -> Transitions:
+        rows = rows._replace(obs=rows.obs + shift(view), next_obs=rows.next_obs + shift(view))
+        if len(widths) > 1:  # only some runs could read the simulator's state
+            rows = rows._replace(state=rows.state[:, :0])
+        return relabel(rows) if relabel else rows
+
     def copy(view: Run, first: int, last: int) -> None:
         for rows in _rows(view, first, last):
-            rows = rows._replace(obs=rows.obs + shift(view), next_obs=rows.next_obs + shift(view))
-            if len(widths) > 1:  # only some runs could read the simulator's state
-                rows = rows._replace(state=rows.state[:, :0])
-            writer.append(relabel(rows) if relabel else rows)
+            writer.append(adapted(view, rows))
             opened = np.isin(rows.origin, (Origin.OWN, Origin.CHOSEN)).sum()
             writer.manifest.resets += 0 if as_of is None else int(opened)
             _ = writer.run  # writes the rows, so that memory holds one piece
@@ -117,8 +120,11 @@ def merge(
             edge = end
         copy(view, start, edge)
         unowned.append((view, edge, view.rows))
+        for rows in run.logged().pieces():
+            writer.add_data(adapted(view, rows))
         for purpose, steps in _ledger(view, as_of).items():
-            writer.count(purpose, steps)
+            if purpose != "data":
+                writer.count(purpose, steps)
         writer.manifest.resets += run.manifest.resets if as_of is None else 0
         indices = list(range(held, len(writer.manifest.checkpoints)))
         origins.append({"run": _name(run), "as_of": as_of, "checkpoints": indices})

@@ -24,7 +24,8 @@ from surefoot.runs.migration import upgraded_resume
 from surefoot.runs.trees import from_numbered, from_tensors
 
 RunLike = str | os.PathLike[str]
-APART = ("evaluation", "repeated", "check")  # ledger purposes that cannot influence the policy
+# Ledger entries outside the budget: steps that cannot influence the policy, and users' own logs.
+APART = ("evaluation", "repeated", "check", "data")
 
 
 class Run:
@@ -103,6 +104,11 @@ class Run:
             )
             totals = totals + [np.bincount(owner, c, len(edges) + 1) for c in columns(piece)]
         return totals
+
+    def logged(self, and_own: bool = False) -> "Run":
+        """A view whose log is the user's `data`, perhaps followed by the run's own."""
+        manifest = self.manifest
+        return Run(self.path, replace(manifest, log=manifest.data + manifest.log * and_own))
 
     def until(self, step: int) -> "Run":
         """A view of the checkpoints and log that existed at `step`."""

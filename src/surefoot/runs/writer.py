@@ -140,6 +140,11 @@ class RunWriter:
         self._unwritten.append(rows._replace(reward=rows.reward.astype(np.float32)))
         return self._unwritten[-1]
 
+    def add_data(self, rows: Transitions) -> None:
+        """Keep the user's logged transitions, and enter them in the ledger."""
+        self.manifest.data += self._segments("log/data-", len(self.manifest.data), rows)
+        self.count("data", len(rows.obs))
+
     def add_checkpoint(
         self, step: int, actor: Actor, metrics: Mapping[str, float | None] | None = None
     ) -> None:
@@ -225,17 +230,24 @@ class RunWriter:
         """Fill segments of one fixed size. Only the last, unfilled one is ever written again."""
         if not self._unwritten:
             return
-        row_bytes = sum(c.itemsize * np.prod(c.shape[1:], dtype=int) for c in self._unwritten[0])
-        capacity = max(1, SEGMENT_BYTES // int(row_bytes))
         segments, pieces = list(self.manifest.log), list(self._unwritten)
-        if segments and segments[-1].rows < capacity:
+        if segments and segments[-1].rows < _capacity(pieces[0]):
             pieces.insert(0, Run(self.path, self.manifest).read_segment(segments.pop()))
-        rows = join(pieces)
-        for first in range(0, len(rows.obs), capacity):
-            piece = take(rows, slice(first, first + capacity))
-            file = self.store(f"log/{len(segments):06d}", piece._asdict())
-            segments.append(Segment(len(piece.obs), file))
+        segments += self._segments("log/", len(segments), join(pieces))
         self.manifest.log, self._unwritten = segments, []
+
+    def _segments(self, stem: str, number: int, rows: Transitions) -> list[Segment]:
+        size = _capacity(rows)
+        pieces = (take(rows, slice(first, first + size)) for first in range(0, len(rows.obs), size))
+        return [
+            Segment(len(piece.obs), self.store(f"{stem}{index:06d}", piece._asdict()))
+            for index, piece in enumerate(pieces, number)
+        ]
+
+
+def _capacity(rows: Transitions) -> int:
+    row_bytes = sum(c.itemsize * np.prod(c.shape[1:], dtype=int) for c in rows)
+    return max(1, SEGMENT_BYTES // int(row_bytes))
 
 
 def unused_folder(name: str) -> Path:

@@ -24,10 +24,12 @@ _MOST_ROUND = 1 << 28  # numbers drawn for one round of updates
 _MOST_REPLAY_BYTES = 32 << 30
 
 
-def check_job(settings: Settings, simulator: Simulator, functions: Functions) -> Reserve:
+def check_job(
+    settings: Settings, simulator: Simulator, functions: Functions, logged: int = 0
+) -> Reserve:
     """Refuse a job that cannot be done, before any step. Returns the shares to reserve."""
     has_failure_rule = simulator.failure is not None
-    _check_sizes(settings, simulator.spaces)
+    _check_sizes(settings, simulator.spaces, logged)
     check_kinds(simulator.perturb, simulator)
     check_recipe(settings, simulator.spaces, has_failure_rule, functions)
     reserved = reserve(settings, settings.steps, has_failure_rule)
@@ -47,7 +49,7 @@ def _check_budget(settings: Settings, reserved: Reserve) -> None:
         )
 
 
-def _check_sizes(settings: Settings, spaces: Spaces) -> None:
+def _check_sizes(settings: Settings, spaces: Spaces, logged: int) -> None:
     """Refuse settings past the limits on memory, before anything is allocated."""
     outputs = spaces.action.size * (settings.atoms + 1 if spaces.discrete else 2)
     weights = max(
@@ -57,7 +59,7 @@ def _check_sizes(settings: Settings, spaces: Spaces) -> None:
     noisy = spaces.obs_size + 2 * spaces.action_width
     drawn = settings.batch_size * (settings.gradient_steps + noisy)
     row_bytes = 4 * (2 * spaces.obs_size + spaces.action_width + 4)
-    replay = min(settings.steps, settings.buffer_size) * row_bytes
+    replay = min(logged + settings.steps, settings.buffer_size) * row_bytes
     for size, limit, what, fix in (
         (weights, _MOST_WEIGHTS, "weights in a network", "`net_arch` or `critic_arch`"),
         (drawn, _MOST_ROUND, "numbers in a round of updates", "`gradient_steps` or `batch_size`"),

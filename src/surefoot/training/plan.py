@@ -61,6 +61,7 @@ class Plan:
     noise_width: int
     steps: int
     horizon: int  # schedules run over this many steps, which extending a run leaves alone
+    logged: int = 0  # rows of the user's data, which replay holds as the steps before the first
 
     @cached_property
     def checkpoints(self) -> list[int]:
@@ -83,7 +84,7 @@ class Plan:
     @cached_property
     def ring_size(self) -> int:
         """Rows in the replay ring: a power of two, so that similar runs share one program."""
-        needed = min(self.steps, self.settings.buffer_size + self.longest_block)
+        needed = min(self.logged + self.steps, self.settings.buffer_size + self.longest_block)
         return 1 << max(needed - 1, 1).bit_length()
 
     def block_end(self, first: int) -> int:
@@ -108,7 +109,7 @@ class Plan:
         taken = np.repeat(steps + 1, np.diff(block.updates_before))[:, None]
         sampled = np.zeros((room, settings.batch_size), np.int32)
         ages = rng.random((len(taken), settings.batch_size)) * np.minimum(
-            taken, settings.buffer_size
+            self.logged + taken, settings.buffer_size
         )
         sampled[: len(taken)] = taken - 1 - ages.astype(np.int32)
         forced = (steps < settings.learning_starts) | (rng.random(len(steps)) < self.epsilon(steps))

@@ -13,6 +13,7 @@ from surefoot.envs.simulator import Simulator
 
 _LONG_RUN = 50_000
 _MANY_ACTIONS = 8
+_MOST_FOR_LOGS = 8  # updates for one step
 _MOST_CATEGORIES = 100  # each has a distribution of its own among the outputs
 
 _SHORT_DQN = {"n_steps": 3, "batch_size": 64, "learning_rate": 2e-3, "exploration_final_eps": 0.3}
@@ -74,8 +75,11 @@ _BY_TASK: dict[str, dict[str, Any]] = {
 }
 
 
-def resolve_settings(given: Mapping[str, Any], simulator: Simulator) -> Settings:
-    """The user's settings, over the task's preset, over the algorithm's, over the general rule."""
+def resolve_settings(given: Mapping[str, Any], simulator: Simulator, logged: int = 0) -> Settings:
+    """The user's settings, over the task's preset, over the algorithm's, over the general rule.
+
+    `logged` counts the rows of the user's data.
+    """
     given = {name: value for name, value in given.items() if value is not None}
     asked = parse(Settings, given)
     preset = _BY_TASK.get(simulator.record.name, {}) if asked.presets else {}
@@ -96,24 +100,29 @@ def resolve_settings(given: Mapping[str, Any], simulator: Simulator) -> Settings
                 "do not span. Leave one of the two out, or set atoms=1."
             )
         implied |= {"atoms": 1, "weight_norm": False}
-    general = _by_job(algo, asked.steps, simulator, given)
+    general = _by_job(algo, asked.steps, logged, simulator, given)
     fixed = {"algo": algo, "episode_cap": simulator.record.episode_cap}
     fixed["n_envs"] = max(simulator.n_envs, asked.n_envs)
     return parse(Settings, general | _BY_ALGO[algo] | preset | implied | given | fixed)
 
 
 def _by_job(
-    algo: str, steps: int, simulator: Simulator, given: Mapping[str, Any]
+    algo: str, steps: int, logged: int, simulator: Simulator, given: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The general rule, which reads the sizes of the task and of the budget."""
-    spaces, long, can_fail = simulator.spaces, steps >= _LONG_RUN, simulator.failure is not None
+    spaces, long, can_fail = (
+        simulator.spaces,
+        logged + steps >= _LONG_RUN,
+        simulator.failure is not None,
+    )
     width = 128 if long else 64
     many = spaces.action_width >= _MANY_ACTIONS
     critic_width = width * (2 if many else 1)
     # Longer sums carry a failure back sooner, but are more off-policy with each further action.
     n_steps = 3 if can_fail and not many else 1
-    settings = {
-        "learning_starts": min(steps // 20, 2000),
+    settings: dict[str, Any] = {
+        "learning_starts": max(min(steps // 20, 2000) - logged, 0),
+        "buffer_size": Settings.buffer_size + logged,
         "net_arch": (width, width),
         "critic_arch": (critic_width, critic_width),
         "average_steps": steps // 50,
@@ -132,4 +141,7 @@ def _by_job(
     if not given.keys() & {"train_freq", "gradient_steps"}:
         updates, most = _SHORT_RUNS_UPDATES[algo]
         settings["gradient_steps"] = min(max(updates // steps, 1), most)
+        # Each logged row earns an update too.
+        earned = min(round((logged + steps) / steps), _MOST_FOR_LOGS)
+        settings["gradient_steps"] = max(settings["gradient_steps"], earned)
     return settings

@@ -44,6 +44,11 @@ def take_snapshot(simulator: Simulator) -> Snapshot:
     return Snapshot()
 
 
+def _put(ring: Array, first_step: int, packed: Array) -> None:
+    places = (first_step + np.arange(len(packed))) % len(ring)
+    ring[places[-len(ring) :]] = packed[-len(ring) :]
+
+
 class TrainState:
     """A run in training. A stored one is taken up where its last commit left it."""
 
@@ -71,10 +76,13 @@ class TrainState:
     def restore(self, memory: Any, replay: Replay) -> tuple[Any, Array]:
         """The driver's memory and replay ring: those given for a new run, else the stored ones."""
         ring = np.zeros((self.plan.ring_size, replay.width), np.float32)
-        file = self.writer.manifest.resume
-        if file is None:
+        run, step = self.writer.run, -self.plan.logged
+        for rows in run.logged().pieces():
+            _put(ring, step, pack_rows(rows, broken_off=True))
+            step += len(rows.obs)
+            self._take_in(rows)
+        if (file := run.manifest.resume) is None:
             return memory, ring
-        run = self.writer.run
         saved = run.read_resume(file, self._saved(memory))
         memory, self._stats, self._returns, self.queue, block, self.snapshot = saved.values()
         self.block = int(block[0]), int(block[1])
@@ -82,8 +90,7 @@ class TrainState:
         for rows in run.pieces():
             if rows.origin[0] and self.history.steps:  # the piece before it ended an episode
                 ring[(self.history.steps - 1) % len(ring), -1] = 1
-            places = (self.history.steps + np.arange(len(rows.obs))) % len(ring)
-            ring[places[-len(ring) :]] = pack_rows(rows)[-len(ring) :]
+            _put(ring, self.history.steps, pack_rows(rows))
             self.history.add(rows)
         if self.block[0] < run.rows < self.block[1]:
             self._block_rows = [run.log(self.block[0])]
@@ -136,9 +143,7 @@ class TrainState:
         if self.history.steps in self.plan.checkpoints:
             self.keep_checkpoint(memory().learning)
         rows, self._block_rows = join(self._block_rows), []
-        self._stats = self._stats.including(rows.obs, rows.reward)
-        self._returns = self._returns and self._returns.including(rows, self.plan.settings.gamma)
-        self._rescale()
+        self._take_in(rows)
         if self._selector is not None:
             self.queue = take(self.queue, slice(0))
 
@@ -196,7 +201,12 @@ class TrainState:
             "a lower `learning_rate`, or check the scale of rewards and observations."
         )
 
+    def _take_in(self, rows: Transitions) -> None:
+        self._stats = self._stats.including(rows.obs, rows.reward)
+        self._returns = self._returns and self._returns.including(rows, self.plan.settings.gamma)
+        self._rescale()
+
     def _rescale(self) -> None:
         plan = self.plan
-        progress = float(self._stats.rows) / plan.horizon
+        progress = max(float(self._stats.rows) - plan.logged, 0) / plan.horizon
         self.scales = scales_of(self._stats, self._returns, plan.spaces, plan.settings, progress)
