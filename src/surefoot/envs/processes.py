@@ -103,6 +103,13 @@ class _Share:
         self._env.reset(envs, starts)
         return self._env.observe(envs)
 
+    def attach(self, recipe: bytes) -> None:
+        """Take on work of another kind: `recipe(simulator)` gives what then answers `work`."""
+        import cloudpickle
+
+        self._stack.close()
+        self.work = self._stack.enter_context(cloudpickle.loads(recipe)(self._simulator))
+
     def close(self) -> None:
         self._stack.close()
 
