@@ -132,11 +132,23 @@ class Settings(
     checkpoint_spacing: Literal["even", "early"] = option("even", "`early` is denser at first.")
     eval_episodes: Natural = option(20, "Fresh episodes for the closing summary; 0 skips them.")
 
+    max_failure_rate: MissRate | None = option(
+        None, "Stop once a test shows that fewer episodes than this fail."
+    )
+    min_return: Annotated[float, Meta(ge=-1e30, le=1e30)] | None = option(
+        None, "Stop once a test shows that the mean return is above this."
+    )
+
     presets: bool = option(True, "Use the learner settings tuned for a known environment.")
     tensorboard: bool = option(False, "Leave the training metrics as TensorBoard events too.")
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "perturb", tuple(spell(parse_perturb(self.perturb))))
+
+    @property
+    def has_limits(self) -> bool:
+        """Whether training is to stop once they are shown to be met."""
+        return self.max_failure_rate is not None or self.min_return is not None
 
     @property
     def compiles(self) -> bool:

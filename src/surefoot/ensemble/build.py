@@ -22,7 +22,8 @@ from surefoot.runs.run import Run
 from surefoot.runs.writer import RunWriter
 from surefoot.safety.calibration import calibrate, calibration_reserve
 
-_OF_THE_POLICY = ("ensemble", "risk", "closing", "evaluations", "stress")  # a new one outdates them
+# Results that a new policy outdates.
+_OF_THE_POLICY = ("ensemble", "risk", "closing", "evaluations", "stress", "shown")
 _LONGEST_RACE = 5000  # beyond this, steps do more good in training
 _OUTCOMES = {
     "better": ("ensemble", "It beat the last checkpoint in the race."),

@@ -16,7 +16,7 @@ from surefoot.runs.run import APART, Run
 from surefoot.runs.writer import RunWriter
 
 Relabel = Callable[[Transitions], Transitions]
-_AFTER_TRAINING = ("validation", "calibration", "test", *APART)
+_AFTER_TRAINING = ("validation", "calibration", "sign-off", *APART)
 
 
 def sound_actors(run: Run, note: Callable[[str], None]) -> dict[int, Actor]:

@@ -18,6 +18,7 @@ from surefoot.envs.copies import check_kinds
 from surefoot.envs.simulator import Simulator
 from surefoot.runs.writer import RunWriter
 from surefoot.safety.calibration import steps_to_keep_risk
+from surefoot.training.showing import look_reserve
 
 _MOST_WEIGHTS = 50_000_000  # of one network
 _MOST_ROUND = 1 << 28  # numbers drawn for one round of updates
@@ -41,7 +42,8 @@ def _check_budget(settings: Settings, reserved: Reserve) -> None:
     """Refuse a budget that cannot hold both training and the reserved shares."""
     needed = max(settings.checkpoints, settings.learning_starts + settings.train_freq, 50)
     needed += 2 * (settings.n_envs - 1)
-    if settings.steps - sum(reserved) < needed:
+    room = settings.steps - sum(reserved)
+    if room - look_reserve(settings, room) < needed:
         raise SurefootError(
             f"A budget of {settings.steps:,} steps is too small: after {reserved.validation:,} for "
             f"validation and {reserved.calibration:,} for calibration, training needs at least "
@@ -71,10 +73,12 @@ def _check_sizes(settings: Settings, spaces: Spaces, logged: int) -> None:
             )
 
 
-def plan_steps(writer: RunWriter, settings: Settings, reserved: Reserve) -> tuple[int, int]:
+def plan_steps(
+    writer: RunWriter, settings: Settings, reserved: Reserve, for_test: int
+) -> tuple[int, int]:
     """The steps of training, and those that schedules run over, which an extension leaves alone."""
     manifest, run = writer.manifest, writer.run
-    whole = settings.steps - sum(reserved)
+    whole = settings.steps - sum(reserved) - for_test
     try:
         plan = msgspec.convert(
             manifest.results.get("plan", {"steps": whole, "horizon": whole}), _Plan
@@ -90,6 +94,7 @@ def plan_steps(writer: RunWriter, settings: Settings, reserved: Reserve) -> tupl
             )
         if run.steps > run.rows:  # an ensemble was paid for already, and the next one must be too
             whole = run.rows + left - sum(within(reserved, left // 2, least))
+            whole -= min(for_test, (whole - run.rows) * 9 // 10)
         plan["steps"], manifest.status = max(whole, plan["steps"]), "training"
     if manifest.status == "training":
         writer.keep_delivered()

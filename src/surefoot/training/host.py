@@ -163,10 +163,11 @@ def by_copy(rows: Transitions, copies: int, last: PerRow) -> Transitions:
 @contextmanager
 def host_driver(state: TrainState, replay: Replay, learning: Learning) -> Iterator[HostDriver]:
     """The driver of a run, with an only, unperturbed simulator back in its unfinished episode."""
-    simulator, history, zero = state.simulator, state.history, np.zeros((), np.int64)
+    simulator, zero = state.simulator, np.zeros((), np.int64)
     fresh = Memory(learning, learning.state.net, zero, np.zeros(state.state_size), zero)
     memory, ring = state.restore(fresh, replay)
-    simulator.meter, levels = state.writer.step_counter.add, simulator.perturb
+    history, levels = state.history, simulator.perturb
+    simulator.meter = state.writer.step_counter.add
     with open_plant(simulator, simulator.n_envs, levels, reads_state=True) as plant:
         alone = isinstance(plant, GymVectorEnv) and plant.size == 1 and not levels
         if alone and memory.steps_left and (obs := _restore_episode(state, memory)) is not None:

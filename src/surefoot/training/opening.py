@@ -27,6 +27,7 @@ from surefoot.runs.manifest import NAME, Manifest, read_manifest
 from surefoot.runs.migration import as_trained
 from surefoot.runs.ownership import check_free
 from surefoot.runs.writer import RunWriter
+from surefoot.training.showing import has_passed
 
 _MAY_CHANGE = ("steps", "eval_episodes", "tensorboard")
 _READERS = {  # settings that only some learners or selectors read
@@ -94,6 +95,8 @@ def idle_settings(settings: Settings, simulator: Simulator) -> dict[str, str]:
     }
     if settings.caution and simulator.failure is None:
         idle["caution"] = "a `failure` rule"
+    if settings.max_failure_rate and simulator.failure is None:
+        idle["max_failure_rate"] = "a `failure` rule"
     if settings.noise_units != "raw" and not parse_perturb(settings.perturb).keys() & NOISES:
         idle["noise_units"] = "a sensor noise in `perturb`"
     return idle | idle_in_ensemble(settings)
@@ -213,9 +216,10 @@ def watch(writer: RunWriter, simulator: Simulator) -> None:
 
 
 def is_done(writer: RunWriter, settings: Settings) -> bool:
-    """Whether the run is complete, and no more steps were asked for."""
+    """Whether the run is complete, and no more steps were asked for or are needed."""
     manifest = writer.manifest
-    return manifest.status == "complete" and settings.steps == manifest.settings["steps"]
+    enough = settings.steps == manifest.settings["steps"] or has_passed(manifest)
+    return manifest.status == "complete" and enough
 
 
 def note_start(

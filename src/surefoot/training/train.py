@@ -42,6 +42,7 @@ from surefoot.training.opening import (
 )
 from surefoot.training.plan import Plan
 from surefoot.training.presets import resolve_settings
+from surefoot.training.showing import has_passed, look_reserve, shown, train_until_shown
 from surefoot.training.train_state import TrainState
 
 
@@ -110,6 +111,8 @@ def train_seeds(
         if settings.tensorboard:
             import_extra("tensorboardX", "tensorboard")  # before any step is spent
         reserved = check_job(settings, simulator, functions)
+        room = settings.steps - sum(reserved)
+        for_test = look_reserve(settings, room)
         if len(folders) > 1 and not simulator.jax_env:
             raise SurefootError("Only a JAX environment batches seeds. Train these one at a time.")
         learner = make_learner(part(settings, LearnerSettings), simulator.spaces)
@@ -123,12 +126,16 @@ def train_seeds(
             if is_done(writer, own):
                 return [writer.run]
             note_start(writer, own, simulator, checked)
-            lengths = plan_steps(writer, own, reserved)
+            lengths = plan_steps(writer, own, reserved, for_test)
             check_replay(writer, simulator, task)
             watch(writer, simulator)
             plan = Plan(own, simulator.spaces, learner.noise_width, *lengths)
             states.append(TrainState(writer, plan, learner, simulator, selector, state_size))
-        run_training(states, tell, plan.steps)
+        if not settings.has_limits:
+            run_training(states, tell, plan.steps)
+        for state in states * settings.has_limits:
+            if state.writer.manifest.status == "training":
+                train_until_shown(state, room, for_test, tell)
         return [_finish(state, reserved, functions, tell) for state in states]
 
 
@@ -142,7 +149,14 @@ def _finish(state: TrainState, reserved: Reserve, functions: Functions, tell: Te
         reserved = within(reserved, settings.steps - writer.run.steps, least)
         _note_other_endings(writer, simulator)
         with journaled(simulator, writer) as kept:
-            deliver(writer, settings, kept, reserved, settings.seed, functions)
+            # A test speaks for the very checkpoint that passed it.
+            passed = has_passed(writer.manifest)
+            asked = dataclasses.replace(settings, ensemble="none") if passed else settings
+            deliver(writer, asked, kept, reserved, settings.seed, functions)
+            if passed:
+                writer.manifest.results["ensemble"]["reason"] = "It passed the test."
+            if settings.has_limits:
+                writer.manifest.results["shown"] = shown(writer.manifest, settings)
             writer.manifest.status = "trained"
             writer.commit()
         tell("Building the ensemble", 1, 1)

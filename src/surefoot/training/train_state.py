@@ -76,7 +76,7 @@ class TrainState:
     def restore(self, memory: Any, replay: Replay) -> tuple[Any, Array]:
         """The driver's memory and replay ring: those given for a new run, else the stored ones."""
         ring = np.zeros((self.plan.ring_size, replay.width), np.float32)
-        run, step = self.writer.run, -self.plan.logged
+        run, step, self.history = self.writer.run, -self.plan.logged, History()
         for rows in run.logged().pieces():
             _put(ring, step, pack_rows(rows, broken_off=True))
             step += len(rows.obs)
