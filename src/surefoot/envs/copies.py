@@ -26,7 +26,7 @@ def open_plant(
     if simulator.jax_env and "physics" not in kinds:
         return nullcontext(JaxVectorEnv(simulator, min(episodes, _MOST_JAX_ENVS)))
     size = min(episodes, simulator.n_envs * (_MOST_COPIES if simulator.remake else 1))
-    if simulator.n_envs > 1 and size > 1:
+    if simulator.n_envs > 1 and size > 1 and simulator.reopen:
         return closing(ParallelEnv(simulator, size, reads_state))
     return local_copies(simulator, size, reads_state)
 

@@ -119,10 +119,10 @@ def read_as_stored(simulator: Simulator, out: Path) -> None:
     """Give a resumed run's simulator the run's units, and no knowledge that the run lacked."""
     manifest, record = read_manifest(out), simulator.record
     simulator.spaces = simulator.spaces.read_like(manifest.spaces)
-    if manifest.identity.scalars_only:  # more is built in now than in format 1
-        for what in ("failure", "state_space"):
-            if (getattr(manifest.task, what), getattr(record, what)) == ("none", "built-in"):
-                simulator.forget(what)
+    # More is built in now than when older runs were made, and a check may have dropped it since.
+    for what in ("failure", "state_space") if manifest.identity.scalars_only else ("state_space",):
+        if (getattr(manifest.task, what), getattr(record, what)) == ("none", "built-in"):
+            simulator.forget(what)
 
 
 def check_simulator(simulator: Simulator, resuming: bool) -> Checked:
