@@ -105,9 +105,9 @@ def test_check_drops_a_state_space_that_a_wrapper_defeats():
 
 
 def test_a_mask_is_not_ignored_in_silence(tmp_path):
-    class Masked(Drift):
-        def reset(self, **options):
-            return super().reset(**options)[0], {"action_mask": [True, False]}
+    class Masked(Drift):  # its resets give none
+        def step(self, action):
+            return *super().step(action)[:4], {"action_mask": [True, False]}
 
     assert "does not obey" in findings(Masked)["mask"]
     assert "mask" not in findings(Drift)

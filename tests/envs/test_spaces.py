@@ -58,7 +58,8 @@ def test_actions_fill_their_space_and_never_leave_it(space):
         (Tuple([Box(0, 1, (6000,))] * 2), LINE, "limit of 10,000"),
         (LINE, Box(-np.inf, np.inf, (1,)), "finite bounds"),
         (LINE, Box(0, 5, (1,), np.int64), "Discrete"),
-        (LINE, spaces.MultiDiscrete([2, 2]), "MultiDiscrete"),
+        (LINE, spaces.MultiDiscrete([3] * 16), "limit of 16,777,216"),
+        (LINE, spaces.MultiBinary(10**6), "limit of 10,000"),
     ],
 )
 def test_other_spaces_are_refused_with_the_reason(observation, action, reason):

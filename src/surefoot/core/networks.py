@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from surefoot.core.arrays import Actions, Array, Obs, Proposals, clip, namespace, sigmoid, softplus
+from surefoot.core.discrete import Categories, greedy, one_hot
 from surefoot.core.pytrees import Model, stacked, static
 
 LARGEST_RETURN = 5.0  # rewards are scaled so that no discounted return seen is larger
@@ -48,7 +49,8 @@ class Readout(Model):
     risk: bool = static()
     caution: float = static(default=0.0)
     common_gain: float = static(default=1.0)  # amplifies what all actions share
-    stored_as = "readout actions atoms risk caution common_gain"
+    factors: tuple[int, ...] = static(default=())  # if `actions` counts the values of factors
+    stored_as = "readout actions atoms risk caution common_gain factors"
 
     @property
     def width(self) -> int:
@@ -184,12 +186,14 @@ class Actor(Model):
     head: Literal["argmax", "tanh", "clip"] = static()
     mean_limit: float | None = static(default=None)  # clips before the tanh
     bounds: Array = None  # (..., 2, action_width): where `clip` clips, if not at -1 and 1
-    stored_as = "actor normaliser net head mean_limit bounds"
+    factors: tuple[int, ...] = static(default=())  # `argmax` picks a value for each
+    masked: bool = static(default=False)  # it obeys the mask that ends the observation
+    stored_as = "actor normaliser net head mean_limit bounds factors masked"
 
     def __call__(self, obs: Obs) -> Array:
         out = self.net(self.normaliser(obs))
         if self.head == "argmax":
-            return greedy(out)
+            return greedy(out, self.factors, obs if self.masked else None)
         if self.head == "clip":
             if self.bounds is None:
                 return clip(out, -1.0, 1.0)
@@ -197,12 +201,6 @@ class Actor(Model):
         if self.mean_limit is not None:
             out = clip(out, -self.mean_limit, self.mean_limit)
         return namespace(out).tanh(out)
-
-
-def greedy(values: Array) -> Array:
-    """The best discrete action for each row, in policy units."""
-    xp = namespace(values)
-    return xp.argmax(values, axis=-1, keepdims=True).astype(xp.float32)
 
 
 class Pool(Model):
@@ -268,10 +266,10 @@ def split_gaussian(out: Array) -> tuple[Array, Array]:
     return out[..., :width], clip(out[..., width:], -20.0, 2.0)
 
 
-def action_features(actions: Actions, categories: int) -> Array:
+def action_features(actions: Actions, categories: Categories) -> Array:
     """One-hot for discrete actions; 1, a and a² for continuous ones."""
     xp = namespace(actions)
     if categories:
-        return xp.astype(actions == xp.arange(categories, dtype=xp.float32), xp.float32)
+        return one_hot(actions, categories)
     one = 0 * xp.sum(actions, axis=-1, keepdims=True) + 1  # `ones_like` hides its shape from ONNX
     return xp.concat([one, actions, actions * actions], axis=-1)

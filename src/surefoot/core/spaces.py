@@ -1,12 +1,13 @@
 """Observation and action spaces as plain data, so that a stored policy needs no environment.
 
 Inside Surefoot an observation is a flat float32 vector, less its centre, with discrete parts
-one-hot. A policy for delayed actions sees its recent ones at the vector's end. An action is a
-float32 vector in policy units: [-1, 1] for a Box, unless it is anchored, and a zero-based index
-for a Discrete.
+one-hot. There follow the recent actions, for a policy that allows for a delay, and last any action
+mask. An action is a float32 vector in policy units: [-1, 1] for a Box, unless it is anchored, and
+one zero-based index for a Discrete, a MultiDiscrete or a MultiBinary.
 """
 
 import math
+import reprlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,35 +16,64 @@ from typing import Any
 import numpy as np
 
 from surefoot.core.arrays import Array, clip, namespace
+from surefoot.core.discrete import MASKS, Categories, digits, one_hot, permitted, strides
 from surefoot.core.errors import SurefootError
 
 MAX_SIZE = 10_000  # numbers in one part of a space
+MAX_ACTIONS = 2**24  # float32 holds every index up to here
 _FINE = 2.0**15  # a value this many deviations from zero has few float32 numbers in its range
 _WIDEST_UNIT = 1e3  # of an anchored action; a bound further out says nothing of actions' size
 
 
 @dataclass(frozen=True)
 class Part:
-    """One Box or Discrete, alone or inside a Dict or Tuple."""
+    """One Box, Discrete or MultiDiscrete, alone or inside a Dict or Tuple."""
 
     path: tuple[str | int, ...] = ()
     shape: tuple[int, ...] = ()
-    categories: int = 0  # 0 for a Box
+    categories: int = 0  # 0 for a Box; of a MultiDiscrete action, its combinations
     start: int = 0
     low: tuple[float | None, ...] = ()  # None where unbounded
     high: tuple[float | None, ...] = ()
     dtype: str = "float32"
     centre: tuple[float, ...] = ()  # subtracted from an observation before it becomes float32
     anchored: bool = False  # policy units count from the action nearest zero, not the box's middle
+    nvec: tuple[int, ...] = ()  # a MultiDiscrete's, flattened
+    starts: tuple[int, ...] = ()  # likewise
+    factored: bool = False  # networks see each of its entries apart, not each combination
 
     def __post_init__(self) -> None:
         if self.centre and (self.categories or len(self.centre) != self.size):
             raise ValueError("a space's centre does not fit its shape")
+        if self.nvec and not len(self.nvec) == len(self.starts) == math.prod(self.shape):
+            raise ValueError("a space's `nvec` does not fit its shape")
+
+    @property
+    def factors(self) -> tuple[int, ...]:
+        """How many values each entry has, if networks see them apart."""
+        return self.nvec if self.factored else ()
+
+    @property
+    def coding(self) -> Categories:
+        """How networks encode an action; 0 for a Box."""
+        return self.factors or self.categories
+
+    @cached_property
+    def span(self) -> Array:
+        """The first and the last value of each entry of a discrete space, (2, entries)."""
+        first = np.array(self.starts or [self.start])
+        return np.stack([first, first + (self.nvec or self.categories) - 1])
+
+    @cached_property
+    def columns(self) -> tuple[Array, Array]:
+        """For each one-hot column of an observation, the entry and the value that it stands for."""
+        values = [np.arange(first, last + 1) for first, last in self.span.T]
+        return np.arange(len(values)).repeat(self.nvec or self.categories), np.concatenate(values)
 
     @property
     def size(self) -> int:
         """How many numbers the part takes when flattened."""
-        return self.categories or math.prod(self.shape)
+        return sum(self.factors) or self.categories or math.prod(self.shape)
 
     def flatten(self, obs: Any, dtype: type, strict: bool) -> tuple[Array, bool]:
         """This part of one observation or a batch, as (rows, size), and whether it was a batch."""
@@ -69,7 +99,10 @@ class Part:
 
     def unflatten(self, rows: Array) -> Array:
         """Rows of this part, in its own shape and type. Whole numbers are the nearest ones."""
-        if self.categories:
+        if self.nvec:
+            blocks = np.split(rows, np.cumsum(self.nvec)[:-1], axis=1)
+            rows = np.column_stack([block.argmax(axis=1) for block in blocks]) + self.starts
+        elif self.categories:
             return (rows.argmax(axis=1) + self.start).tolist()
         values = rows + np.array(self.centre) if self.centre else rows
         values = values if "float" in self.dtype else np.round(values)
@@ -80,13 +113,16 @@ class Part:
         return "The observation" + "".join(f"[{key!r}]" for key in self.path)
 
     def _one_hot(self, rows: Array, strict: bool) -> Array:
-        hot = rows == np.arange(self.start, self.start + self.categories)
-        if np.count_nonzero(hot) != len(rows):
+        entries, values = self.columns
+        hot = (rows[:, entries] if self.nvec else rows) == values
+        if np.count_nonzero(hot) != rows.size:
+            known = np.logical_or.reduceat(hot, np.unique(entries, return_index=True)[1], axis=1)
             if not strict:
-                return np.where(hot.any(1, keepdims=True), hot, np.nan).astype(np.float32)
+                return np.where(known[:, entries], hot, np.nan).astype(np.float32)
+            row, entry = np.argwhere(~known)[0]
             raise SurefootError(
-                f"{self._name} is {rows[~hot.any(1)][0, 0]:g}, but must be a whole number from "
-                f"{self.start} to {self.start + self.categories - 1}."
+                f"{self._name} is {rows[row, entry]:g}{f' at entry {entry}' * bool(self.nvec)}, "
+                f"but must be a whole number from {self.span[0, entry]} to {self.span[1, entry]}."
             )
         return hot.astype(np.float32)
 
@@ -109,11 +145,24 @@ class Spaces:
     observation: tuple[Part, ...]
     action: Part
     recent_actions: int = 0  # how many of its own the policy sees, newest first
+    masked: bool = False  # the policy obeys the environment's action mask
 
     @cached_property
     def parts(self) -> tuple[Part, ...]:
         """All that a flat observation holds: the environment's own parts come first."""
-        return self.observation + (Part(shape=(self.recent_size,)),) * bool(self.recent_actions)
+        recent = (Part(shape=(self.recent_size,)),) * bool(self.recent_actions)
+        return self.observation + recent + (Part(categories=self.mask_size),) * self.masked
+
+    @property
+    def mask_size(self) -> int:
+        """How many numbers the mask takes."""
+        return self.masked * self.action.size
+
+    @cached_property
+    def mask_part(self) -> Part | None:
+        """The entry of a Dict observation that holds the mask, if one does."""
+        held = (part for name in MASKS for part in self.observation if part.path == (name,))
+        return next(held, None) if self.masked else None
 
     @property
     def recent_size(self) -> int:
@@ -132,7 +181,7 @@ class Spaces:
 
     @property
     def discrete(self) -> bool:
-        """Whether actions are Discrete."""
+        """Whether actions are Discrete, MultiDiscrete or MultiBinary."""
         return self.action.categories > 0
 
     @property
@@ -142,7 +191,7 @@ class Spaces:
 
     @cached_property
     def one_hot(self) -> Array:
-        """Which coordinates of a flat observation encode a Discrete."""
+        """Which coordinates of a flat observation encode a discrete part, or the mask."""
         return np.concatenate([np.full(p.size, p.categories > 0) for p in self.parts])
 
     @cached_property
@@ -181,7 +230,7 @@ class Spaces:
         theirs = {(part.path, part.size): part for part in run.observation}
         if own.keys() != theirs.keys():
             return self
-        action = replace(self.action, anchored=run.action.anchored)
+        action = replace(self.action, anchored=run.action.anchored, factored=run.action.factored)
         parts = tuple(replace(own[key], centre=part.centre) for key, part in theirs.items())
         return replace(run, observation=parts, action=action)
 
@@ -191,7 +240,7 @@ class Spaces:
         """One observation or a batch as (rows, obs_size), and whether it was a batch.
 
         Unless `strict`, a value that its Discrete does not have becomes NaN. Recent actions are
-        left at zero, as when an episode begins.
+        left at zero, as when an episode begins, and any mask allows everything.
         """
         if type(obs) is list and self.lists_singles(obs):
             return np.concatenate([self.flatten(single, dtype, strict)[0] for single in obs]), True
@@ -204,8 +253,9 @@ class Spaces:
                 "The observation's parts hold different numbers of rows. "
                 "Pass one observation, or batch every part alike."
             )
-        recent = np.zeros((len(blocks[0]), self.recent_size), np.float32)
-        return np.concatenate([*blocks, recent], axis=1), any(batched)
+        rest = np.zeros((len(blocks[0]), self.recent_size + self.mask_size), np.float32)
+        rest[:, self.recent_size :] = 1
+        return np.concatenate([*blocks, rest], axis=1), any(batched)
 
     def unflatten(self, rows: Array) -> list[Any]:
         """Flat observations, each as the environment would have given it."""
@@ -214,16 +264,60 @@ class Spaces:
         paths = [part.path for part in self.observation]
         return [_nested(paths, values) for values in zip(*blocks, strict=True)]
 
+    def block(self, obs: Array, part: Part) -> Array:
+        """The columns of flat observations that hold one of the environment's parts."""
+        first = sum(p.size for p in self.observation[: self.observation.index(part)])
+        return obs[:, first : first + part.size]
+
+    def recent_in(self, obs: Array) -> Array:
+        """The recent actions in flat observations."""
+        end = self.obs_size - self.mask_size
+        return obs[:, end - self.recent_size : end]
+
     def with_recent(self, obs: Array, recent: Array) -> Array:
         """Flat observations with these recent actions."""
-        return np.concatenate([obs[:, : -self.recent_size], recent], axis=1)
+        obs = obs.astype(np.result_type(obs, recent))
+        self.recent_in(obs)[:] = recent
+        return obs
+
+    def read_mask(self, given: Any, rows: int = 1) -> Array:
+        """A mask for each row, or one for all, as flat observations hold it."""
+        size = sum(self.action.nvec) or self.action.categories
+        try:  # Gymnasium gives a MultiDiscrete's as a tuple of masks
+            flags = np.concatenate(given, axis=None) if type(given) is tuple else np.ravel(given)
+        except ValueError:
+            flags = np.empty(0)
+        if flags.size not in (size, rows * size) or not ((flags == 0) | (flags == 1)).all():
+            each = "each value of each entry in turn" if self.action.nvec else "each action"
+            raise SurefootError(
+                f"An action mask must hold {size} flags, one for {each}: True or 1 where it is "
+                f"allowed, else False or 0. This one is {reprlib.repr(given)}."
+            )
+        return self.encode_mask(flags.reshape(-1, size).astype(np.float32))
+
+    def encode_mask(self, flags: Array) -> Array:
+        """Rows of the environment's flags, with one for each of a network's outputs."""
+        if self.action.factored or not (nvec := self.action.nvec):
+            return flags
+        xp, needed = namespace(flags), one_hot(np.arange(self.action.categories)[:, None], nvec)
+        return xp.astype(flags @ xp.asarray(needed.T) > len(nvec) - 0.5, xp.float32)
+
+    def leaves_a_choice(self, mask: Array) -> Array:
+        """Which rows of a mask allow some action."""
+        firsts = np.cumsum((0, *self.action.factors[:-1]))
+        return np.maximum.reduceat(mask, firsts, axis=1).all(axis=1)
+
+    def permitted(
+        self, actions: Array, obs: Array, rng: np.random.Generator | None = None
+    ) -> Array:
+        """Actions that the observations' masks allow: these, or else the nearest or random ones."""
+        return permitted(actions, obs, self.action.coding, rng) if self.masked else actions
 
     def recent_after(self, recent: Array, actions: Array) -> Array:
         """The recent actions, once `actions` have been taken."""
-        xp, size = namespace(actions), self.action.size
         if self.discrete:
-            actions = xp.astype(actions == xp.arange(size, dtype=xp.float32), xp.float32)
-        return xp.concat([actions, recent], axis=1)[:, : self.recent_size]
+            actions = one_hot(actions, self.action.coding)
+        return namespace(actions).concat([actions, recent], axis=1)[:, : self.recent_size]
 
     def lists_singles(self, obs: Any) -> bool:
         """Whether `obs` is a list of whole Dict or Tuple observations, not a batch of each part."""
@@ -236,15 +330,20 @@ class Spaces:
 
     def for_unsquashed_actions(self) -> "Spaces":
         """These spaces, anchored if [-1, 1] cannot hold a network's small outputs in a wide box."""
-        if self.discrete:
-            return self
+        if self.discrete:  # such a network has outputs for each entry of a MultiDiscrete
+            return replace(self, action=replace(self.action, factored=bool(self.action.nvec)))
         *_, middle, radius = self._action_box
         coarse = bool((abs(middle) > 16).any() or (radius > _WIDEST_UNIT).any())
         return replace(self, action=replace(self.action, anchored=coarse or self.action.anchored))
 
     def to_env(self, actions: Array) -> Array:
         """A batch of actions in policy units, as the environment takes them."""
-        xp = namespace(actions)
+        xp, part = namespace(actions), self.action
+        if part.nvec:
+            values = xp.reshape(
+                digits(actions, part.nvec) + xp.asarray(part.span[0]), (-1, *part.shape)
+            )
+            return values.astype(part.dtype) if xp is np else values
         if self.discrete:
             return xp.astype(actions[:, 0], int if xp is np else xp.int32) + self.action.start
         low, high, centre, radius = map(xp.asarray, self._action_box)
@@ -252,15 +351,18 @@ class Spaces:
 
     def from_env(self, actions: Array) -> Array:
         """A batch of the environment's actions, in policy units."""
-        rows = np.reshape(actions, (-1, self.action_width))
+        rows = np.reshape(actions, (-1, math.prod(self.action.shape)))
+        if nvec := self.action.nvec:
+            return ((rows - self.action.span[0]) @ strides(nvec))[:, None].astype(np.float32)
         if self.discrete:
             return (rows - self.action.start).astype(np.float32)
         return ((rows - self._action_box[2]) / self.action_unit).astype(np.float32)
 
-    def random_actions(self, count: int, rng: np.random.Generator) -> Array:
-        """Uniformly random actions, in policy units."""
+    def random_actions(self, count: int, rng: np.random.Generator, obs: Array = None) -> Array:
+        """Uniformly random actions in policy units, among those that any `obs` allow."""
         if self.discrete:
-            return rng.integers(self.action.categories, size=(count, 1)).astype(np.float32)
+            drawn = rng.integers(self.action.categories, size=(count, 1)).astype(np.float32)
+            return drawn if obs is None else self.permitted(drawn, obs, rng)
         low, high = np.clip(self.action_bounds, -1, 1) if self.action.anchored else (-1, 1)
         return rng.uniform(low, high, (count, self.action_width)).astype(np.float32)
 

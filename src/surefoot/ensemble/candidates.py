@@ -83,9 +83,10 @@ def check_recipe(
                 "A risk table needs observations that are Discrete, or boxes of integers. "
                 "Use risk_model='network'."
             )
-        if recipe.vote == "action-risk" and not spaces.discrete:
+        if recipe.vote == "action-risk" and (not spaces.discrete or spaces.action.factored):
             raise SurefootError(
-                "A table cannot list continuous actions. Use vote='state-risk', or a network."
+                "A table cannot list continuous actions, or so many combinations of discrete ones. "
+                "Use vote='state-risk', or a network."
             )
 
 

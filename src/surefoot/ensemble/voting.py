@@ -183,7 +183,8 @@ class OwnVote(Model):
             )
         action = np.asarray(answer, np.float32)
         if self.categories:
-            valid, units = np.isin(action, range(self.categories)), "an action's index, from 0"
+            valid = action == np.clip(np.round(action), 0, self.categories - 1)
+            units = "an action's index, from 0"
         else:
             valid, units = np.abs(action) <= 1 + 1e-5, "between -1 and 1"
         if not valid.all():

@@ -1,19 +1,18 @@
 """What an environment's wrappers, arguments and attributes say about its task."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
 
+from surefoot.core.discrete import MASKS
 from surefoot.core.errors import SurefootError
 from surefoot.core.state_space import StateSpace
 from surefoot.envs import known
 from surefoot.envs.identity.parameters import LIMITS
 from surefoot.envs.known import Known
-
-MASKS = ("action_mask", "action_masks")
 
 # Wrappers that change neither observations, rewards nor termination.
 TRANSPARENT = {
@@ -66,6 +65,22 @@ def declares_mask(env: gym.Env) -> bool:
     keys = space.spaces if isinstance(space := env.observation_space, gym.spaces.Dict) else ()
     layers = (*wrappers(env), env.unwrapped)
     return any(name in keys or any(hasattr(one, name) for one in layers) for name in MASKS)
+
+
+def mask_method(env: gym.Env) -> Callable[[], Any] | None:
+    """The outermost method that gives the present action mask."""
+    layers = (*wrappers(env), env.unwrapped)
+    methods = (getattr(layer, name, None) for layer in layers for name in MASKS)
+    return next((method for method in methods if callable(method) and not needs(method)), None)
+
+
+def needs(method: Callable[..., Any]) -> int:
+    """How many arguments a method must be given."""
+    try:
+        parameters = inspect.signature(method).parameters.values()
+    except ValueError:  # a compiled simulator's methods may not say
+        return 0
+    return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
 
 
 def declared(env: gym.Env) -> tuple[Any, StateSpace | None]:

@@ -1,11 +1,10 @@
 """The adapter between any Gymnasium environment and Surefoot's flat arrays."""
 
 import copy
-import inspect
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -15,19 +14,27 @@ import numpy as np
 
 from surefoot.core.arrays import Array, stream
 from surefoot.core.conditions import Levels
+from surefoot.core.discrete import MASKS
 from surefoot.core.errors import BadNumber, SurefootError
 from surefoot.core.protocols import FailureRule
 from surefoot.core.records import TaskRecord
 from surefoot.core.spaces import Spaces
 from surefoot.core.state_space import StateSpace
 from surefoot.envs import known, physics
-from surefoot.envs.inspection import MASKS
+from surefoot.envs.inspection import mask_method, needs
 from surefoot.envs.jax_envs import JaxEnv
 from surefoot.envs.patching import patched
 
 if TYPE_CHECKING:
     from surefoot.envs.identity.excerpts import ExcerptKeeper
     from surefoot.envs.processes import Workers
+
+_NO_MASK = (
+    "This task has an action mask, but there is none for the present state. Give the environment "
+    "a method `action_masks()`, or put `action_mask` into every `info`. That of a chosen start "
+    "must come from the state space's `set`, which then returns (observation, info)."
+)
+_NO_ACTION = "The action mask allows no action. End the episode there, or always allow one."
 
 
 class Outcome(NamedTuple):
@@ -76,6 +83,7 @@ class Simulator:
     def __post_init__(self) -> None:
         self.base: Any = self.env.unwrapped
         self._varied: tuple[Callable[[], None], float, int] | None = None
+        self._mask_method = mask_method(self.env)
         self._warnings = _divergence_counters(self.base)
         self.used = getattr(self.base, "_np_random", None) is not None
         if inner := isinstance(self.failure, known.InnerRule):
@@ -91,7 +99,8 @@ class Simulator:
         self._age = age
         self.restore()
         space: Any = self.state_space
-        with nullcontext() if state is None else starting_at(self.env, space, state):
+        masked = self.spaces.masked
+        with nullcontext() if state is None else starting_at(self.env, space, state, masked):
             result = self.env.reset(seed=int(seed))
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise SurefootError(
@@ -100,13 +109,20 @@ class Simulator:
         if self._warnings is not None:
             self._warnings[:] = 0
         self.masks |= any(name in result[1] for name in MASKS)
-        self.first_obs = result[0]  # as the environment gave it
+        self.first_obs, self._info = result  # as the environment gave them
         if self.keeper:
             self.keeper.begin(int(seed) if state is None else None)
         return self._observe(result[0])
 
     def step(self, action: Array) -> Outcome:
-        """Take one action, given as the environment takes it."""
+        """Take one action, given as the environment takes it.
+
+        One that the mask forbids, such as a delayed one, gives way to the nearest that it allows.
+        """
+        if self.spaces.masked:
+            allowed = self.spaces.permitted(self.spaces.from_env(action), self._mask)
+            action = self.spaces.to_env(allowed)[0]
+            action = action if action.shape else action.item()
         self.steps += 1
         self._age += 1
         self.meter(1)
@@ -128,8 +144,10 @@ class Simulator:
             return Outcome(self._obs, 0.0, True, False, True)
         if not abs(reward) < 3e38:
             raise self._bad_number("reward", reward)
-        previous = self._raw
-        obs = self._observe(raw)
+        previous, self._info = self._raw, info
+        obs = self._observe(raw, terminated or truncated)
+        if self._age == 1 and isinstance(info, dict):
+            self.masks |= any(name in info for name in MASKS)
         if self.keeper:
             self.keeper.add(action, obs, reward, terminated)
         failed = self._fails(previous, action, reward, raw, terminated, info) if rule else False
@@ -164,7 +182,12 @@ class Simulator:
         """Move the state in the middle of an episode."""
         assert self.state_space is not None
         self._leave_excerpt()
-        self.state_space.set(self.base, self.state_space.displaced(self.state()[None], offset)[0])
+        state = self.state_space.displaced(self.state()[None], offset)[0]
+        if self.spaces.masked:
+            obs, self._info = _place(self.base, self.state_space, state, self._info, True)
+            self._read_mask(obs)
+        else:
+            self.state_space.set(self.base, state)
 
     def vary(self, level: float, seed: int) -> None:
         """Scale the parameters by up to 1 ± level, until the next reset."""
@@ -215,9 +238,30 @@ class Simulator:
         finally:
             self.meter = earlier
 
-    def _observe(self, raw: Any) -> Array:
+    def given_mask(self, obs: Any) -> Any:
+        """The present mask, from a Dict observation, or else a method, or else `info`; or None."""
+        for entries in (obs, {} if self._mask_method else self._info):
+            for name in MASKS if isinstance(entries, Mapping) else ():
+                if name in entries:
+                    return entries[name]
+        return self._mask_method and self._mask_method()
+
+    def _read_mask(self, obs: Any, ended: bool = False) -> Array:
+        self._mask = np.ones((1, self.spaces.mask_size), np.float32)
+        # MaskablePPO never asks for the mask after an episode's end, so there may be none.
+        with suppress(Exception) if ended else nullcontext():
+            if (given := self.given_mask(obs)) is None:
+                raise SurefootError(_NO_MASK)
+            if not self.spaces.leaves_a_choice(mask := self.spaces.read_mask(given)):
+                raise SurefootError(_NO_ACTION)
+            self._mask = mask
+        return self._mask
+
+    def _observe(self, raw: Any, ended: bool = False) -> Array:
         try:
             rows, _ = self.spaces.flatten(raw)
+            if self.spaces.masked:
+                rows[:, -self.spaces.mask_size :] = self._read_mask(raw, ended)
         except SurefootError as error:
             error.add_note(f"The simulator returned it at step {self.steps}.")
             raise
@@ -267,7 +311,9 @@ def _flag(value: Any) -> bool:
     return bool(array.item())
 
 
-def starting_at(env: gym.Env, space: StateSpace, state: Array) -> AbstractContextManager[None]:
+def starting_at(
+    env: gym.Env, space: StateSpace, state: Array, masked: bool = False
+) -> AbstractContextManager[None]:
     """Make resets of `env` end in `state`.
 
     The state is written beneath all wrappers, so that frame stacks and observation wrappers see
@@ -278,21 +324,26 @@ def starting_at(env: gym.Env, space: StateSpace, state: Array) -> AbstractContex
 
     @wraps(own_reset)  # Gymnasium's checker reads the signature
     def reset(**options: Any) -> tuple[Any, dict[str, Any]]:
-        _, info = own_reset(**options)
-        mirrored = [
-            k for k, v in info.items() if isinstance(k, str) and vars(base).get(k, base) is v
-        ]
-        obs = space.set(base, np.array(state))
-        if obs is None:
-            raise SurefootError(
-                "The state space's `set` returned nothing. It must return the new observation."
-            )
-        paired = isinstance(obs, tuple) and len(obs) == 2 and isinstance(obs[1], dict)
-        if paired and not isinstance(base.observation_space, gym.spaces.Tuple):
-            return obs  # `set` gave the info too
-        return obs, info | {key: vars(base)[key] for key in mirrored} | _fresh_info(base, obs, info)
+        return _place(base, space, state, own_reset(**options)[1], masked)
 
     return patched(base, "reset", reset)
+
+
+def _place(
+    base: Any, space: StateSpace, state: Array, info: dict[str, Any], masked: bool
+) -> tuple[Any, dict[str, Any]]:
+    """Set a state, and bring `info` up to date. A mask that is obeyed is never left stale."""
+    mirrored = [k for k, v in info.items() if isinstance(k, str) and vars(base).get(k, base) is v]
+    obs = space.set(base, np.array(state))
+    if obs is None:
+        raise SurefootError(
+            "The state space's `set` returned nothing. It must return the new observation."
+        )
+    paired = isinstance(obs, tuple) and len(obs) == 2 and isinstance(obs[1], dict)
+    if paired and not isinstance(base.observation_space, gym.spaces.Tuple):
+        return obs  # `set` gave the info too
+    kept = {key: value for key, value in info.items() if not (masked and key in MASKS)}
+    return obs, kept | {key: vars(base)[key] for key in mirrored} | _fresh_info(base, obs, info)
 
 
 def _fresh_info(base: Any, obs: Any, stale: dict[str, Any]) -> dict[str, Any]:
@@ -300,12 +351,9 @@ def _fresh_info(base: Any, obs: Any, stale: dict[str, Any]) -> dict[str, Any]:
     fresh: dict[str, Any] = {}
     for name in ("get_info", "_get_info", "_get_reset_info", *MASKS) if stale else ():
         if callable(method := getattr(base, name, None)):
-            needs = [
-                p for p in inspect.signature(method).parameters.values() if p.default is p.empty
-            ]
-            if name in MASKS and len(needs) <= 1:  # Taxi's takes the state
-                fresh |= dict.fromkeys(MASKS, method(*[obs] * len(needs)))
-            elif not needs:
+            if name in MASKS and needs(method) <= 1:  # Taxi's takes the state
+                fresh |= dict.fromkeys(MASKS, method(*[obs] * needs(method)))
+            elif not needs(method):
                 fresh |= method() or {}
     return {key: value for key, value in fresh.items() if key in stale}
 

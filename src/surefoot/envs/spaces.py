@@ -1,5 +1,6 @@
 """Turning Gymnasium's spaces into Surefoot's: refusing some, and centring fine sensors."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -9,12 +10,13 @@ from gymnasium import spaces as gym_spaces
 
 from surefoot.core.arrays import stream
 from surefoot.core.errors import SurefootError
-from surefoot.core.spaces import MAX_SIZE, Part, Spaces
+from surefoot.core.spaces import MAX_ACTIONS, MAX_SIZE, Part, Spaces
 from surefoot.envs.rollouts import play
 from surefoot.envs.simulator import Simulator
 from surefoot.envs.vector import GymVectorEnv
 
 _NO_LIMIT = 1e9  # a bound from here on, or the largest of its type, stands for none
+_MOST_UNFACTORED = 32  # so few combinations each get an output, which fits any interaction
 _RESETS = 3
 _STEPS = 8
 
@@ -52,16 +54,27 @@ def _observation_parts(space: gym_spaces.Space, path: tuple[str | int, ...]) -> 
             f"Observations of shape {space.shape} look like images, and Surefoot's networks are "
             "dense. Use the simulator's state, or a wrapper that extracts a feature vector."
         )
+    elif isinstance(space, gym_spaces.MultiBinary):
+        yield _part(gym_spaces.Box(0, 1, space.shape, np.int8), path, "observation")
     else:
         yield _part(space, path, "observation")
 
 
 def _action_part(space: gym_spaces.Space) -> Part:
+    if isinstance(space, gym_spaces.MultiBinary):
+        space = gym_spaces.MultiDiscrete(np.full(space.shape, 2), np.int8)
     part = _part(space, (), "action")
+    if part.nvec:
+        if (count := math.prod(part.nvec)) > MAX_ACTIONS:
+            raise SurefootError(
+                f"The action space's {len(part.nvec):,} entries have more combinations than the "
+                f"limit of {MAX_ACTIONS:,}. Use fewer or coarser ones, or a Box that you round."
+            )
+        return replace(part, categories=count, factored=count > _MOST_UNFACTORED)
     if not part.categories and (None in part.low + part.high or "float" not in part.dtype):
         raise SurefootError(
             f"The action space {space} is not a bounded box of floats, so actions cannot be "
-            "scaled to it. Give it finite bounds, or use Discrete for whole numbers."
+            "scaled to it. Give it finite bounds, or use (Multi)Discrete for whole numbers."
         )
     return part
 
@@ -70,6 +83,11 @@ def _part(space: gym_spaces.Space, path: tuple[str | int, ...], role: str) -> Pa
     if isinstance(space, gym_spaces.Discrete):
         _check_size(int(space.n), role)
         return Part(path, categories=int(space.n), start=int(space.start), dtype="int64")
+    if isinstance(space, gym_spaces.MultiDiscrete) and space.nvec.size:
+        nvec, starts = (tuple(x.ravel().tolist()) for x in (space.nvec, space.start))
+        _check_size(sum(nvec), role)
+        part = Part(path, space.shape, sum(nvec), dtype=str(space.dtype))
+        return replace(part, nvec=nvec, starts=starts, factored=True)
     if isinstance(space, gym_spaces.Box):
         _check_size(space.low.size, role)
         low, high = (
@@ -83,9 +101,9 @@ def _part(space: gym_spaces.Space, path: tuple[str | int, ...], role: str) -> Pa
             "from `gymnasium.spaces`: replace `import gym` with `import gymnasium as gym`."
         )
     raise SurefootError(
-        f"The {role} space holds a {type(space).__name__}, but Surefoot takes Box and Discrete "
-        "(and, for observations, Dicts and Tuples of them). Convert it with a wrapper, such as "
-        "gymnasium.wrappers.FlattenObservation or TransformAction."
+        f"The {role} space holds a {type(space).__name__}, but Surefoot takes Box, Discrete, "
+        "MultiDiscrete and MultiBinary (and, for observations, Dicts and Tuples of them). Convert "
+        "it with a wrapper, such as gymnasium.wrappers.FlattenObservation or TransformAction."
     )
 
 
@@ -95,6 +113,16 @@ def _check_size(size: int, role: str) -> None:
             f"The {role} space flattens to {size:,} numbers, past the limit of {MAX_SIZE:,}. "
             "Wrap the environment to give fewer features."
         )
+
+
+def adopt_mask(simulator: Simulator) -> None:
+    """Have a new run's simulator obey its action mask, if a reset shows that it has one."""
+    if not simulator.spaces.discrete or simulator.jax_env:
+        return
+    simulator.reset(0)
+    if simulator.given_mask(simulator.first_obs) is not None:
+        simulator.spaces = replace(simulator.spaces, masked=True)
+        _check_size(simulator.spaces.obs_size, "observation")
 
 
 def centre_sensors(simulator: Simulator) -> None:
@@ -107,7 +135,8 @@ def centre_sensors(simulator: Simulator) -> None:
     if simulator.replayable or spaces.one_hot.all():
         return
     if not spaces.precise.all():  # a Box is float32 by default, whatever the simulator returns
-        simulator.reset(0)
+        if not simulator.resets:
+            simulator.reset(0)
         if any(np.asarray(x).dtype == np.float64 for x in jax.tree.leaves(simulator.first_obs)):
             parts = tuple(replace(part, dtype="float64") for part in spaces.observation)
             spaces = replace(spaces, observation=parts)

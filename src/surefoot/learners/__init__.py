@@ -17,7 +17,8 @@ def make_learner(settings: LearnerSettings, spaces: Spaces) -> Learner:
             f"{settings.algo} does not fit this environment's {kind} action space. Use {fitting}."
         )
     if settings.algo == "dqn":
-        return DQN(settings, spaces.obs_size, spaces.action.categories)
+        action = spaces.action
+        return DQN(settings, spaces.obs_size, action.size, action.factors, spaces.masked)
     if settings.algo == "sac":
         return SAC(settings, spaces.obs_size, spaces.action_width)
     return TD3(settings, spaces.obs_size, spaces.action_width)

@@ -10,6 +10,7 @@ import numpy as np
 import optax
 
 from surefoot.core.arrays import Actions, Array, Obs, PerRow
+from surefoot.core.discrete import one_hot
 from surefoot.core.fitting import descend, init_opt_state, logit_loss
 from surefoot.core.networks import MLP, Readout, init_mlp, safety_margin
 from surefoot.core.protocols import Batch
@@ -86,9 +87,16 @@ def estimate(net: MLP, x: Obs, action: Actions) -> Estimate:
 
 
 def of_action(readout: Readout, outputs: Array, action: Actions) -> Estimate:
-    """The estimate for one discrete action in each row."""
+    """The estimate for one discrete action in each row.
+
+    With factors, it is their outputs' mean, plus each chosen value's advantage within its factor.
+    """
     logits, risk = readout.split(outputs)
-    taken = action == np.arange(readout.actions, dtype=np.float32)
+    if factors := readout.factors:
+        within = 1 / np.repeat(factors, factors).astype(np.float32)
+        taken = within / len(factors) + one_hot(action, factors) - within
+    else:
+        taken = action == np.arange(readout.actions, dtype=np.float32)
     return Estimate(
         jnp.sum(logits * taken[..., None], axis=1),
         None if risk is None else jnp.sum(risk * taken, axis=1),

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from surefoot.core.arrays import Array, Obs
-from surefoot.core.networks import MLP, Actor, Agent, Normaliser, Readout, greedy
+from surefoot.core.discrete import greedy
+from surefoot.core.networks import MLP, Actor, Agent, Normaliser, Readout
 from surefoot.core.protocols import Batch
 from surefoot.core.settings import LearnerSettings
 from surefoot.learners.critics import CriticLearner, Critics, of_action
@@ -31,7 +32,9 @@ class DQN:
 
     settings: LearnerSettings
     obs_size: int
-    actions: int
+    actions: int  # or the values of all `factors`
+    factors: tuple[int, ...] = ()
+    masked: bool = False
     noise_width = 0
 
     @cached_property
@@ -39,7 +42,7 @@ class DQN:
         settings = self.settings
         gain = _MEAN_GAIN if settings.atoms == 1 else _LOGIT_GAIN
         readout = Readout(
-            self.actions, settings.atoms, settings.caution > 0, settings.caution, gain
+            self.actions, settings.atoms, settings.caution > 0, settings.caution, gain, self.factors
         )
         rounds = max(1, settings.target_update_interval // settings.train_freq)
         return CriticLearner(settings, readout, rounds * settings.gradient_steps)
@@ -49,7 +52,11 @@ class DQN:
         return DQNState(net, net, opt_state)
 
     def explore(self, net: MLP, x: Obs, noise: Array) -> Array:
-        return greedy(net(x))
+        return self._greedy(net(x), x)
+
+    def _greedy(self, values: Array, x: Obs) -> Array:
+        """A normaliser leaves the mask as it is."""
+        return greedy(values, self.factors, x if self.masked else None)
 
     def update(
         self, state: DQNState, batch: Batch, noise: Array, pace: Array
@@ -57,7 +64,7 @@ class DQN:
         (net, target, opt_state), readout = state, self._critic.readout
         outputs = target.outputs(batch.next_x)
         seen = target(batch.next_x + batch.sensor_noise) if self.settings.sensor_noise else None
-        action = greedy(readout(outputs) if seen is None else seen)
+        action = self._greedy(readout(outputs) if seen is None else seen, batch.next_x)
         following = [of_action(readout, outputs, action)]
         critics = Critics((net,), (target,), opt_state)
         ((net,), (target,), opt_state), loss = self._critic.fit(critics, batch, following, pace)
@@ -69,12 +76,13 @@ class DQN:
 
     def actor(self, net: MLP, normaliser: Normaliser) -> Actor:
         readout = self._critic.readout
+        actor = Actor(normaliser, net, "argmax", factors=self.factors, masked=self.masked)
         if readout.width == self.actions:  # plain values, whose order the gain does not change
-            return Actor(normaliser, replace(net, readout=None), "argmax")
+            return replace(actor, net=replace(net, readout=None))
         # The gain is linear, so it folds into the last layer.
         weights, biases = (
             (*each[:-1], readout.by_action(each[-1]).reshape(each[-1].shape))
             for each in (net.weights, net.biases)
         )
         net = replace(net, weights=weights, biases=biases, readout=replace(readout, common_gain=1))
-        return Actor(normaliser, net, "argmax")
+        return replace(actor, net=net)

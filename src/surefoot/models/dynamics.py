@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from surefoot.core.arrays import Actions, Array, Obs, PerRow, States, clip, namespace
+from surefoot.core.discrete import Categories
 from surefoot.core.fitting import Method, fit
 from surefoot.core.networks import MLP, Normaliser, action_features, init_mlp, standardiser_of
 from surefoot.core.pytrees import Model, static
@@ -34,7 +35,7 @@ class Dynamics(Model):
     final_rewards: Array  # of a step that terminates: without failure, and with it
     limits: Array  # (2, obs_size): the least and the most of each coordinate
     walls: Array  # (2, obs_size): limits that merely stop a coordinate; the others end the map
-    categories: int = static()
+    categories: Categories = static()
 
     def inputs(self, obs: Obs, action: Actions) -> Array:
         """What the network reads."""
@@ -77,8 +78,7 @@ def fit_dynamics(
     usual = _mean(log.reward[~log.terminated])
     effects = np.column_stack([log.next_obs - log.obs, np.where(log.terminated, usual, log.reward)])
     mean, spread = effects.mean(0, np.float64), effects.std(0, np.float64)
-    encoded = spaces.action.categories or spaces.action_width
-    net = init_mlp(rng, (spaces.obs_size + encoded, *_HIDDEN, spaces.obs_size + 3))
+    net = init_mlp(rng, (spaces.obs_size + spaces.action.size, *_HIDDEN, spaces.obs_size + 3))
     model = Dynamics(
         standardiser_of(log.obs, spaces.one_hot),
         MLP(net.weights, net.biases, "tanh"),
@@ -86,7 +86,7 @@ def fit_dynamics(
         spread.astype(np.float32),
         np.array([_mean(log.reward[log.terminated & (log.failed == f)]) for f in (False, True)]),
         *_limits(log),
-        spaces.action.categories,
+        spaces.action.coding,
     )
     inputs = model.inputs(log.obs, log.action)
     standard = (effects - mean) / np.where(spread > 1e-6 * abs(mean), spread, np.inf)

@@ -23,12 +23,19 @@ OPSET, IR_VERSION = 18, 8  # onnxruntime reads these from 1.14 on
 def policy_graph(policy: Policy) -> Any:
     """A model from `obs` to `action`, `member` and any `risk`, with a free batch dimension.
 
-    A policy that sees its recent actions also takes them as `state`, and gives `next_state`.
+    A policy that sees its recent actions also takes them as `state`, and gives `next_state`. One
+    that obeys a mask takes it as `action_mask`, unless it is part of the observation.
     """
     inputs = {_name(part): _argument(part) for part in policy.spaces.observation}
-    blocks = list(map(_flatten, policy.spaces.observation, inputs.values()))
+    blocks: list[Any] = list(map(_flatten, policy.spaces.observation, inputs.values()))
     if size := policy.spaces.recent_size:
         blocks.append(inputs.setdefault("state", _argument(Part(shape=(size,)))))
+    if held := policy.spaces.mask_part:
+        blocks.append(policy.spaces.encode_mask(_flatten(held, inputs[_name(held)])))
+    elif policy.spaces.masked:
+        flags = ndx.argument(shape=("batch", policy.spaces.action.columns[0].size), dtype=ndx.bool)
+        inputs["action_mask"] = flags
+        blocks.append(policy.spaces.encode_mask(ndx.astype(flags, ndx.float32)))
     obs = blocks[0] if len(blocks) == 1 else ndx.concat(blocks, axis=1)
     ensemble, risk_model = jax.tree.map(
         _constant, (policy.ensemble, policy.guard), is_leaf=lambda node: isinstance(node, MLP)
@@ -118,9 +125,11 @@ def _argument(part: Part) -> ndx.Array:
 
 def _flatten(part: Part, values: ndx.Array) -> ndx.Array:
     if part.categories:
-        index = values[:, None] - part.start
-        hot = ndx.astype(index == ndx.arange(part.categories), ndx.float32)
-        return ndx.where((index >= 0) & (index < part.categories), hot, ndx.nan)
+        entries, stands_for = part.columns
+        first, last = map(ndx.asarray, part.span[:, entries])
+        each = ndx.take(ndx.reshape(values, (-1, part.span.shape[1])), ndx.asarray(entries), axis=1)
+        hot = ndx.astype(each == ndx.asarray(stands_for), ndx.float32)
+        return ndx.where((each >= first) & (each <= last), hot, ndx.nan)
     rows = values if len(part.shape) == 1 else ndx.reshape(values, (-1, part.size))
     return (
         ndx.astype(rows - ndx.asarray(np.array(part.centre)), ndx.float32) if part.centre else rows

@@ -15,7 +15,7 @@ from surefoot.core.records import Choice
 from surefoot.core.settings import AlarmSettings
 from surefoot.core.spaces import Spaces
 from surefoot.ensemble.delivery import stored_policy
-from surefoot.ensemble.voting import Ensemble, VoteFunction, highest
+from surefoot.ensemble.voting import Ensemble, OwnVote, VoteFunction, highest
 from surefoot.runs.run import Run, RunLike
 from surefoot.safety.guardrails import (
     Constraint,
@@ -87,6 +87,7 @@ class Policy:
         state: Any = None,
         episode_start: Any = None,
         deterministic: bool = True,
+        action_masks: Any = None,
     ) -> tuple[Array, Any]:
         """SB3's signature: the action for one observation or a batch, and the next `state`.
 
@@ -95,17 +96,22 @@ class Policy:
 
         A policy that was trained under a delay has its recent actions as its state. Without
         `state` it remembers them itself, until `episode_start`, `reset` or another batch size.
+
+        One that was trained with masks needs `action_masks`, as MaskablePPO takes them, unless
+        they are part of the observation.
         """
         remembers = self.spaces.recent_actions
         if remembers and state is not None:
             self._recent = self._checked_state(state, observation)
         if self.threshold is None and self._constraint is None:
-            obs, batched = self._read(observation, True, episode_start)
+            obs, batched = self._read(observation, True, episode_start, action_masks)
             actions = self.spaces.to_env(self.ensemble(obs).action)
+            self._check_mask(obs, actions)
             if remembers:
                 state = self._remember(obs, actions)
             return (actions if batched else actions[0]), state
-        decision, vetoed = self._decide(observation, self._fallback is None, episode_start)
+        strict = self._fallback is None
+        decision, vetoed = self._decide(observation, strict, episode_start, action_masks)
         if self._fallback is None and vetoed is not None and vetoed.any():
             raise SurefootError(
                 "The constraint vetoed every proposed action. Give `load` a `fallback`, or call "
@@ -113,13 +119,17 @@ class Policy:
             )
         return decision.action, self._recent if remembers else state
 
-    def decide(self, observation: Any, episode_start: Any = None) -> Decision:
+    def decide(
+        self, observation: Any, episode_start: Any = None, action_masks: Any = None
+    ) -> Decision:
         """The action, who chose it, the risk of the policy's own choice, and any escalation."""
         strict = self._fallback is None and not self.guard
-        return self._decide(observation, strict, episode_start)[0]
+        return self._decide(observation, strict, episode_start, action_masks)[0]
 
-    def _decide(self, observation: Any, strict: bool, starts: Any) -> tuple[Decision, Array]:
-        given, batched = self._read(observation, strict, starts)
+    def _decide(
+        self, observation: Any, strict: bool, starts: Any, masks: Any
+    ) -> tuple[Decision, Array]:
+        given, batched = self._read(observation, strict, starts, masks)
         obs = given
         escalated: PerRow = np.zeros(len(given), bool)
         if not math.isfinite(given.sum()):
@@ -143,6 +153,7 @@ class Policy:
         first, self._steps = self._steps, self._steps + len(obs)
         if np.count_nonzero(escalated):
             self._hand_over(decision, vetoed, singles(), first)
+        self._check_mask(obs, actions)
         if self.spaces.recent_actions:
             self._remember(given, actions)
         if not batched:
@@ -180,12 +191,43 @@ class Policy:
 
     def _remember(self, obs: Array, actions: Array) -> Array:
         """Keep the actions that were returned, which may be the fallback's."""
-        recent = obs[:, -self.spaces.recent_size :]
+        recent = self.spaces.recent_in(obs)
         self._recent = self.spaces.recent_after(recent, self.spaces.from_env(actions))
         return self._recent
 
-    def _read(self, observation: Any, strict: bool, starts: Any) -> tuple[Array, bool]:
+    def _check_mask(self, obs: Array, actions: Array) -> None:
+        """Members obey the mask, and a user's own function must too."""
+        if self.spaces.masked and (self._fallback or isinstance(self.ensemble.vote, OwnVote)):
+            taken = self.spaces.from_env(actions)
+            if (wrong := taken != self.spaces.permitted(taken, obs)).any():
+                raise SurefootError(
+                    f"Your fallback or vote gave the action {actions[wrong.argmax()]}, which the "
+                    "mask forbids. Have it choose among the allowed actions."
+                )
+
+    def _mask(self, obs: Array, given: Any) -> Array:
+        spaces = self.spaces
+        if not spaces.masked:
+            raise SurefootError(
+                "This policy was trained without action masks, so it cannot obey `action_masks`. "
+                "Train on an environment that gives them, or veto actions with a `constraint`."
+            )
+        if given is None and not spaces.mask_part:
+            raise SurefootError(
+                "This policy was trained with action masks, and needs the present one. Pass "
+                "action_masks=env.action_masks(), or info['action_mask']."
+            )
+        if spaces.mask_part and given is None:
+            given = spaces.block(obs, spaces.mask_part)
+        mask = spaces.read_mask(given, len(obs))
+        if not (free := spaces.leaves_a_choice(mask)).all():
+            raise SurefootError(f"The mask in row {free.argmin()} allows no action. Allow one.")
+        return mask
+
+    def _read(self, observation: Any, strict: bool, starts: Any, masks: Any) -> tuple[Array, bool]:
         obs, batched = self.spaces.flatten(observation, strict=strict)
+        if self.spaces.masked or masks is not None:
+            obs[:, -self.spaces.mask_size :] = self._mask(obs, masks)
         if self._recent is not None and len(self._recent) == len(obs):
             fresh = np.reshape(False if starts is None else starts, (-1, 1))
             obs = self.spaces.with_recent(obs, np.where(fresh, 0, self._recent))

@@ -15,7 +15,7 @@ from surefoot.core.arrays import Array
 from surefoot.core.errors import BadFile, SurefootError
 from surefoot.core.spaces import Spaces
 from surefoot.sb3.convert import DEFAULT_GAMMA, Design, read_design
-from surefoot.sb3.pickles import as_array, as_arrays, as_shape, read_pickle, reading
+from surefoot.sb3.pickles import Recipe, as_array, as_arrays, as_shape, read_pickle, reading
 
 MAX_ZIP_BYTES = 512 << 20
 MAX_POLICY_BYTES = 128 << 20
@@ -50,7 +50,7 @@ def read_saved(path: Path, spaces: Spaces) -> Saved:
             raise BadFile(f"SB3 {version} wrote it, and Surefoot reads 1.x and 2.x. Upgrade it.")
         kwargs, keys = data.get("policy_kwargs") or {}, _keys(data["observation_space"])
         design = read_design(data["policy_class"], kwargs, bool(data.get("use_sde")), keys)
-        _check_actions(_unpickled(data["action_space"]).state, spaces)
+        _check_actions(_unpickled(data["action_space"]), spaces)
         steps, gamma = int(data["num_timesteps"]), float(data.get("gamma", DEFAULT_GAMMA))
         earlier = int(data.get("_num_timesteps_at_start", 0))
         if not (0 <= earlier <= steps <= _MAX_STEPS and 0 <= gamma <= 1):
@@ -158,9 +158,13 @@ def _observations(entry: Any, spaces: Spaces) -> Array:
         raise _other_spaces("observations") from error
 
 
-def _check_actions(space: dict[str, Any], spaces: Spaces) -> None:
+def _check_actions(recipe: Recipe, spaces: Spaces) -> None:
     """The printed copies of the bounds are rounded, so the pickled ones are compared."""
-    if spaces.discrete != ("n" in space):
+    space, nvec = recipe.state, spaces.action.nvec
+    counts = tuple(as_array(space["nvec"]).ravel().tolist()) if "nvec" in space else ()
+    if recipe.name.endswith("MultiBinary"):  # how many entries it has shows in the network
+        counts = (2,) * (len(nvec) or 1)
+    if counts != nvec or spaces.discrete != ("n" in space or "nvec" in space):
         raise _other_spaces("actions")
     for name in () if spaces.discrete else ("low", "high"):
         saved, live = as_array(space[name]).ravel(), getattr(spaces.action, name)

@@ -118,8 +118,11 @@ class Snapshot:
     def __post_init__(self) -> None:
         if strangers := [name for name in self.tensors if not _STOCK_TENSOR.fullmatch(name)]:
             raise _refusal(f"it has the layer {strangers[0]!r}")
-        if any(part.start for part in (*self.spaces.observation, self.spaces.action)):
-            raise _refusal("SB3 ignores the `start` of a Discrete space")
+        if any(
+            part.start or any(part.starts)
+            for part in (*self.spaces.observation, self.spaces.action)
+        ):
+            raise _refusal("SB3 ignores the `start` of a Discrete or MultiDiscrete space")
         family = self.design.family
         if self.design.off_policy and self.spaces.discrete != (family == "dqn"):
             raise _mismatch(f"{family.upper()} does not act in its kind of action space")
@@ -130,6 +133,10 @@ class Snapshot:
         """The policy of SB3's `predict(deterministic=True)`."""
         design, spaces = self.design, self.spaces
         layers, (normaliser, scaled) = self._acting_layers(), self.normaliser()
+        if layers and spaces.action.factors == (2,) * layers[-1][1].size:
+            # A MultiBinary has one logit for each entry, against 0 for leaving it off.
+            weight, bias = (np.kron(x, [0, 1]) for x in layers[-1])
+            layers[-1] = weight, bias
         self._check(layers, spaces.obs_size, spaces.action.size)
         (weight, bias), (mean, scale, _) = layers[0], self._moments()
         weight = weight[self._order()]
@@ -139,7 +146,7 @@ class Snapshot:
         normaliser = replace(normaliser, scale=normaliser.scale * shrink)
         layers[0] = weight * shrink[:, None], bias
         if spaces.discrete:
-            return Actor(normaliser, self._mlp(layers), "argmax")
+            return Actor(normaliser, self._mlp(layers), "argmax", factors=spaces.action.factors)
         if design.squashes:
             return Actor(normaliser, self._mlp(layers), "tanh", design.mean_limit)
         # These policies give actions in the environment's units.

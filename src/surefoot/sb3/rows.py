@@ -1,5 +1,6 @@
 """Turning the steps of parallel environments into one log of consecutive episodes."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -63,7 +64,7 @@ def pack(obs: Array, next_obs: Array, action: Array, scalars: Sequence[Any], sta
 def unpack(steps: Sequence[bytes], spaces: Spaces) -> Transitions:
     """The rows of packed steps."""
     table = np.frombuffer(b"".join(steps)).reshape(len(steps), -1)
-    ends = np.cumsum([spaces.obs_size, spaces.obs_size, spaces.action_width, 6])
+    ends = np.cumsum([spaces.obs_size, spaces.obs_size, math.prod(spaces.action.shape), 6])
     obs, next_obs, action, scalars, state = np.split(table, ends, axis=1)
     reward, terminated, truncated, failed, origin, score = scalars.T
     flags = terminated, truncated, failed, origin, state.copy()

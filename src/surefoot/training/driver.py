@@ -10,10 +10,12 @@ import numpy as np
 import optax
 
 from surefoot.core.arrays import Actions, Array, Obs, namespace
+from surefoot.core.discrete import permitted
 from surefoot.core.networks import MLP
 from surefoot.core.protocols import Learner
 from surefoot.core.records import Starts, Transitions
 from surefoot.data.replay import Replay, Scales
+from surefoot.learners.dqn import DQN
 from surefoot.training.plan import Block, Draws
 
 
@@ -42,9 +44,17 @@ def explore(
 ) -> Actions:
     """The action at a step of the block: the learner's own, unless a random one is forced."""
     if namespace(obs) is np and draws.forced[index]:  # no need to run the network
-        return draws.random_action[index][None]
+        return _allowed(learner, draws.random_action[index][None], obs, draws.action_noise[index])
     own = learner.explore(net, scales.normaliser(obs), draws.action_noise[index])
     return namespace(obs).where(draws.forced[index], draws.random_action[index], own)
+
+
+def _allowed(learner: Learner, random: Actions, obs: Obs, noise: Array) -> Actions:
+    """Random actions within any mask. DQN has no other use for its noise, which seeds the draw."""
+    if not (isinstance(learner, DQN) and learner.masked):
+        return random
+    rng = np.random.default_rng(noise.ravel().view(np.uint32))
+    return permitted(random, obs, learner.factors or learner.actions, rng)
 
 
 def learn(
@@ -85,11 +95,11 @@ class Driver(Protocol):
         ...
 
     def drain(self) -> list[Transitions]:
-        """Each seed's steps since the last call. `origin` is not 0 wherever a start was used."""
+        """Each seed's steps since the last call. `origin` says where a start was used."""
         ...
 
-    def needs_start(self, seed: int) -> bool:
-        """Whether the seed is between episodes."""
+    def needs_start(self, seed: int) -> int:
+        """How many of the seed's simulators are between episodes."""
         ...
 
     def loss(self, seed: int) -> float:

@@ -17,6 +17,7 @@ from surefoot.core.arrays import (
     namespace,
     stream,
 )
+from surefoot.core.discrete import Categories
 from surefoot.core.ensemble_settings import EnsembleSettings
 from surefoot.core.errors import SurefootError
 from surefoot.core.fitting import Method, fit, logit_loss
@@ -43,7 +44,7 @@ class RiskNetwork(Model):
     normaliser: Normaliser
     net: MLP
     by_action: bool = static()
-    categories: int = static()
+    categories: Categories = static()
     stored_as = "risk-network normaliser net by_action categories"
 
     def inputs(self, obs: Obs, actions: Actions) -> Array:
@@ -152,7 +153,7 @@ def fit_network(
     obs, count, failures = samples.obs, len(samples.obs), int(samples.fails.sum())
     seen = obs if count else np.zeros((1, spaces.obs_size))
     normaliser = standardiser_of(seen, spaces.one_hot)
-    model = RiskNetwork(normaliser, MLP((), ()), by_action, spaces.action.categories)
+    model = RiskNetwork(normaliser, MLP((), ()), by_action, spaces.action.coding)
     x = model.inputs(obs, samples.action)
     net = init_mlp(rng, (x.shape[1], *_HIDDEN, 1))
     net.weights[-1][:] = 0
