@@ -299,8 +299,20 @@ class Spaces:
         """Rows of the environment's flags, with one for each of a network's outputs."""
         if self.action.factored or not (nvec := self.action.nvec):
             return flags
-        xp, needed = namespace(flags), one_hot(np.arange(self.action.categories)[:, None], nvec)
-        return xp.astype(flags @ xp.asarray(needed.T) > len(nvec) - 0.5, xp.float32)
+        xp = namespace(flags)
+        return xp.astype(flags @ xp.asarray(self._combinations.T) > len(nvec) - 0.5, xp.float32)
+
+    def masks_in(self, obs: Array) -> Array:
+        """The masks in flat observations, as the environment gave them; None without masks."""
+        if not self.masked:
+            return None
+        mask, action = obs[:, -self.mask_size :], self.action
+        return (mask if action.factored or not action.nvec else mask @ self._combinations) > 0.5
+
+    @cached_property
+    def _combinations(self) -> Array:
+        """For each index of a MultiDiscrete action, the flags that it needs."""
+        return one_hot(np.arange(self.action.categories)[:, None], self.action.nvec)
 
     def leaves_a_choice(self, mask: Array) -> Array:
         """Which rows of a mask allow some action."""

@@ -48,7 +48,10 @@ class Policy:
         threshold: The risk from which a decision is escalated, or None.
         handovers: The latest escalated decisions, oldest first.
         escalations: How many there have been in all.
+        run: The run that it was loaded from, which tells `evaluate` the environment.
     """
+
+    run: Run | None = None
 
     def __init__(
         self,
@@ -78,8 +81,15 @@ class Policy:
         self._recent: Array = None
 
     def reset(self) -> None:
-        """Begin an episode. It matters only to a policy that was trained under a delay."""
+        """Begin an episode: forget the recent actions, and reset a fallback that can be."""
         self._recent = None
+        if reset := getattr(getattr(self._fallback, "__self__", self._fallback), "reset", None):
+            reset()
+
+    @property
+    def intervenes(self) -> bool:
+        """Whether a fallback or a constraint may change what the ensemble would do."""
+        return self._fallback is not None or self._constraint is not None
 
     def predict(
         self,
@@ -276,7 +286,10 @@ def load(
         risk_model, reason = None, "The risk describes the delivered policy alone. Load that one."
     else:
         risk_model, reason = read_risk_model(stored), why_no_risk(stored)
-    return Policy(ensemble, stored.manifest.spaces, risk_model, reason, alarm, fallback, constraint)
+    spaces = stored.manifest.spaces
+    loaded = Policy(ensemble, spaces, risk_model, reason, alarm, fallback, constraint)
+    loaded.run = stored
+    return loaded
 
 
 def constrained_choice(
