@@ -4,6 +4,8 @@ import csv
 import html
 import json
 import struct
+import subprocess
+import sys
 
 import gymnasium as gym
 import jax
@@ -18,10 +20,11 @@ from surefoot.envs.task import Task, open_simulator
 from surefoot.report import stored_figures
 from surefoot.report.fresh_figures import FreshEpisodes
 from surefoot.report.metrics import write_csv
+from surefoot.report.sections import making
 from surefoot.report.stored_figures import Source, stored_agent
-from surefoot.report.verdict import run_section
 from surefoot.report.writing import leave_report
 from surefoot.runs import writer as writers
+from surefoot.runs.verdict.judging import judge
 from surefoot.runs.writer import RunWriter
 
 CHEAP = {"steps": 4000, "refits": 0}
@@ -47,14 +50,21 @@ def fresh(run, **settings):
     return FreshEpisodes(Source(run), simulator, ReportSettings(**settings))
 
 
-def test_train_leaves_a_page_with_the_runs_own_figures(pole_run):
-    page, closing = text(pole_run.path / "report.html"), pole_run.summary["evaluation"]
-    assert pole_run.summary["reason"] in page
-    assert f"It took {pole_run.steps:,} environment steps" in page
-    assert f"On {closing['last']['episodes']} fresh episodes" in page
-    assert page.count("<svg") == 2
-    for words in ("Return in training", "Failures in training", "surefoot report RUN"):
-        assert words in page
+def test_train_leaves_a_page_with_the_verdict_first(pole_run):
+    page, summary = text(pole_run.path / "report.html"), pole_run.summary
+    order = judge(pole_run, "").headline, summary["reason"], f"{pole_run.steps:,} in the budget"
+    assert page.index(order[0]) < page.index(order[1]) < page.index(order[2])
+
+
+def test_that_page_loads_matplotlib_only_after_a_long_job(pole_copy):
+    leave_report(pole_copy, seconds=60)
+    assert text(pole_copy.path / "report.html").count("<svg") == 2
+    code = (
+        "import sys; from surefoot.training.train import Run, leave_report\n"
+        "leave_report(Run(sys.argv[1]), seconds=3); assert 'matplotlib' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code, pole_copy], check=True)
+    assert "<svg" not in text(pole_copy.path / "report.html")
 
 
 def test_that_page_takes_no_step_and_compiles_nothing(pole_copy, caplog):
@@ -79,17 +89,19 @@ def test_scatters_read_a_bounded_part_of_a_long_log(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("interval", "verdict", "says"),
     [
-        ([1, 9], "better", "1 to 9, so it is clearly better"),
+        ([1, 9], "better", "5 (1 to 9): clearly better"),
         ([-9, -1], "worse", "clearly worse"),
-        ([-1, 9], "undecided", "cannot tell the two apart"),
+        ([-1, 9], "undecided", "not clearly different"),
         ([0, 0], "undecided", "the same in every episode"),
         (None, "undecided", "gives no interval"),
     ],
 )
-def test_the_verdict_claims_no_more_than_the_interval(pole_copy, interval, verdict, says):
+def test_the_lead_over_the_last_checkpoint_claims_no_more_than_the_interval(
+    pole_copy, interval, verdict, says
+):
     comparison = {"difference": 5.0, "interval": interval, "verdict": verdict}
     pole_copy.manifest.results["closing"]["comparison"] = comparison
-    assert says in run_section(pole_copy).verdict[0]
+    assert says in making(pole_copy)["Last checkpoint"]
 
 
 def test_learning_curves_measure_each_checkpoint(known):
@@ -177,7 +189,7 @@ def test_a_run_that_stopped_before_its_first_checkpoint_is_called_unfinished(tmp
 
 
 def test_the_command_reports_several_runs_and_a_sweep(known, pendulum_run, tmp_path, capsys):
-    table = {"title": "Returns", "columns": ["method", "IQM"], "rows": [["auto", 1234.5]]}
+    table = {"title": "Returns", "columns": ["method", "IQM"], "rows": [["auto", 123.45]]}
     failed = [{"name": "auto/seed 3", "error": "The learner diverged."}]
     results = {"format": 1, "title": "A sweep", "tables": [table], "failed": failed}
     (tmp_path / "results.json").write_text(json.dumps(results))
@@ -185,7 +197,7 @@ def test_the_command_reports_several_runs_and_a_sweep(known, pendulum_run, tmp_p
     assert main(["report", *paths, "--out", str(out), "--steps", "0", "--json"]) == 0
     sections = json.loads(capsys.readouterr().out)["sections"]
     assert [section["title"] for section in sections] == ["CartPole-v1", "Pendulum-v1", "A sweep"]
-    for words in ("2 runs", "no failure rule", "1,234.5", "The learner diverged."):
+    for words in ("2 runs", "no failure rule", "123.5", "The learner diverged."):
         assert words in text(out)
 
 

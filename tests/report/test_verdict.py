@@ -1,17 +1,22 @@
-"""What a page and the terminal say first, and what a page keeps to itself."""
+"""What a run's verdict says of episodes whose outcome is known, and that its commands work."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from msgspec import structs
 from written_runs import balancer, constant, rows, write_run
 
 import surefoot
 from surefoot.cli.output import show_summary
 from surefoot.cli.terminal import console
+from surefoot.core.errors import BadFile
+from surefoot.core.records import Episodes
 from surefoot.core.results import ALONE
-from surefoot.report.privacy import shareable
-from surefoot.report.verdict import headline, verdict
-from surefoot.report.writing import leave_report
-from surefoot.runs.writer import RunWriter
+from surefoot.core.sequential import SequentialTest
+from surefoot.core.statistics import rival, summarise
+from surefoot.report.sections import making, run_section
+from surefoot.runs.verdict.judging import judge
 
 
 @pytest.fixture
@@ -21,82 +26,260 @@ def run(tmp_path):
     return write_run(tmp_path / "my runs" / "a", rows(np.zeros((30, 4))), checkpoints)
 
 
+def episodes(mean, failures=0, length=100, count=20, spread=1):
+    order = np.arange(count)
+    returns = mean + spread * (-1.0) ** order
+    return Episodes(returns, np.full(count, length), order < failures, returns)
+
+
+RANDOM = episodes(20, failures=20, length=20, spread=5)
+
+
+def close(run, own, perturb=(), **others):
+    """Give the run these closing episodes."""
+    has_rule = run.manifest.task.failure != "none"
+    against = [rival(n, own, each, has_rule) for n, each in ({"random": RANDOM} | others).items()]
+    summary = summarise(own, has_rule)
+    run.manifest.settings["perturb"] = perturb
+    run.manifest.results["closing"] = {
+        "compiled": False,
+        "delivered": summary,
+        "last": summary,
+        "comparison": None,
+        "against": against,
+        "perturb": list(perturb),
+    }
+    return run
+
+
+def train(run, returns, failure_rates=0.5, length=50.0):
+    """Give the run these means of its training episodes."""
+    names, first = ("episode_return", "failure_rate"), run.manifest.checkpoints[0]
+    usual = {"episodes": 10.0, "episode_length": length}
+    run.manifest.checkpoints = [
+        structs.replace(first, metrics=usual | dict(zip(names, each, strict=True)))
+        for each in np.broadcast(returns, failure_rates)
+    ]
+    run.manifest.settings |= {"steps": 1000, "caution": 1.0}
+    run.manifest.resume = first.file
+
+
+def retask(run, **changes):
+    run.manifest.task = replace(run.manifest.task, **changes)
+
+
+def stress(run, test=None, **points):
+    usual = {"status": "found", "cause": "failures", "tried": (0.01, 8), "episodes": 64}
+    failure = {"seed": 4_000_000_007, "step": 33, "perturb": ["delay:2"], "state": None}
+    run.manifest.results["stress"] = {
+        "policy": "delivered",
+        "test": test,
+        "nominal": None,
+        "against": [],
+        "others": {},
+        "perturb": [],
+        "noise_units": "spread",
+        "steps": 500,
+        "breaking_points": {kind: usual | point for kind, point in points.items()},
+        "skipped": {"push": "It needs a state space."},
+        "failures": [failure],
+    }
+
+
+def verdict(run):
+    return judge(run, "my runs/a")
+
+
+def test_twenty_clean_episodes_bound_the_rate_at_16_percent(run):
+    said = verdict(close(run, episodes(100)))
+    assert (said.grade, said.command) == ("good", "surefoot stress 'my runs/a'")
+    assert list(said.findings) == ["Failures", "Return", "Weakest", "Next"]
+    assert "may still be up to 16%" in said.findings["Failures"]
+    assert "20 for random actions: clearly better" in said.findings["Return"]
+    assert "has not been run" in said.findings["Weakest"]
+
+
+def test_identical_episodes_give_no_bound(run):
+    said = verdict(close(run, episodes(100, spread=0)))
+    assert "one distinct episode" in said.headline
+    assert "no bound" in said.findings["Failures"]
+    assert "%" not in said.findings["Failures"]
+
+
+def test_what_was_not_measured_is_unknown(run):
+    said = verdict(run)
+    assert (said.grade, said.command) == (
+        "unknown",
+        "surefoot evaluate 'my runs/a' --against random",
+    )
+    del close(run, episodes(100)).manifest.results["closing"]["against"]  # as older runs are
+    assert verdict(run).grade == "unknown"
+    retask(run, failure="none")
+    assert verdict(close(run, episodes(100))).findings["Failures"].startswith("Unknown")
+
+
+@pytest.mark.parametrize(
+    ("own", "others", "headline"),
+    [
+        (episodes(90, 1), {}, "Not reliable: the policy failed in 1 of 20 fresh episodes."),
+        (
+            episodes(9, 20, 9),
+            {},
+            "20 of 20 fresh episodes, and does no better than random actions.",
+        ),
+        (episodes(20.5), {}, "Not good: the policy does not clearly beat random actions."),
+        (episodes(90), {"teacher": episodes(99)}, "earns clearly less than its teacher."),
+    ],
+)
+def test_a_poor_policy_is_called_so(run, own, others, headline):
+    said = verdict(close(run, own, **others))
+    assert said.grade == "poor"
+    assert said.headline.endswith(headline)
+
+
+FLAT = [50, 52, 51, 49, 52, 50, 51, 49]
+
+
+@pytest.mark.parametrize(
+    ("own", "returns", "failure_rates", "cause", "command"),
+    [
+        (episodes(1, 20, 1), FLAT, 1, "fails at once, after 1 step", "check CartPole-v1"),
+        (episodes(60, 9), np.arange(8) * 10, 0.5, "rising late in training, from 45 to 65", "3000"),
+        (episodes(60, 9), FLAT, np.linspace(0.9, 0.2, 8), "falling", "--resume"),
+        (episodes(0, 20), [0] * 8, 0.5, "no reward", "--resume"),
+        (episodes(60, 9), FLAT, 0, "No training episode failed", "--perturb actuator"),
+        (episodes(50), FLAT, 0.5, "standing still", "--seed 1"),
+        (episodes(60, 9), FLAT, 0.5, "no single cause", "--resume"),
+    ],
+)
+def test_the_cause_follows_the_records(run, own, returns, failure_rates, cause, command):
+    train(run, returns, failure_rates)
+    said = verdict(close(run, own))
+    assert said.grade == "poor"
+    assert cause in said.findings["Likely cause"]
+    assert command in said.command
+
+
+def test_failing_may_pay_only_where_training_ignored_it(run):
+    train(close(run, episodes(-30, 20, 30)), FLAT)
+    assert "may pay" not in str(verdict(run))
+    run.manifest.settings["caution"] = 0
+    assert "failing may pay" in str(verdict(run))
+
+
+def test_a_policy_that_quits_with_no_failure_rule_is_not_called_good(run):
+    retask(run, failure="none", name="plant:motor", registered=False)
+    said = verdict(close(run, episodes(-1, length=1, spread=0.1), random=episodes(-50)))
+    again = ["train", "plant:motor", "--failure", "terminated"]
+    assert said.headline.startswith("Doubtful: the policy's episodes end after 1 step of 100")
+    assert said.command.split()[1:3] + said.command.split()[-2:] == again
+    retask(run, name="Acrobot-v1", registered=True)  # where ending is success
+    assert verdict(run).grade == "good"
+
+
+def test_beating_random_actions_is_not_enough_far_from_solved(run):
+    retask(run, episode_cap=500)
+    assert verdict(close(run, episodes(100))).headline.startswith("Weak")
+    assert verdict(close(run, episodes(400))).grade == "good"
+
+
+def test_perturbed_episodes_are_named(run):
+    said = verdict(close(run, episodes(90, 3), perturb=("physics:0.2",)))
+    assert said.headline.endswith("3 of 20 fresh episodes under physics:0.2.")
+    assert "evaluate" in said.command
+
+
+def test_the_weakest_perturbation_and_the_failures_are_shown(run):
+    delay = {"level": 1, "interval": (1, 2), "margin": 1}
+    never = {"status": "never", "level": None, "interval": (8, None), "margin": None, "cause": None}
+    stress(close(run, episodes(100)), delay=delay, bias=never)
+    said = verdict(run)
+    assert said.findings["Weakest"].startswith("delay, at 1 (1 to 2)")
+    assert "--perturb delay:1" in said.command
+    points, failures, _ = run_section(run, "a").tables
+    assert [row[1] for row in points.rows] == ["1 (1 to 2)", "above 8"]
+    assert "Skipped push: It needs a state space." in points.note
+    assert failures.rows == [["0", "4000000007", 33, "delay:2"]]
+    assert failures.command == "surefoot replay a --failure 0 --source stress"
+
+
+@pytest.mark.parametrize(
+    ("tested", "word", "command"),
+    [
+        (episodes(90, 1, count=200), "Good", "export"),
+        (episodes(90, count=10), "Not reliable", "train"),
+        (episodes(90, 100, count=200), "Not reliable", "train"),
+    ],
+)
+def test_only_a_passed_test_excuses_a_rare_failure(run, tested, word, command):
+    stress(close(run, episodes(90, 1)), SequentialTest(0.1, None, 0).judge(tested))
+    said = verdict(run)
+    assert (said.headline.partition(":")[0], said.command.split()[1]) == (word, command)
+    assert verdict(close(run, episodes(90, 15))).grade == "poor"
+
+
+@pytest.mark.parametrize(
+    ("count", "grade", "says"),
+    [(400, "good", "Passed at step 2,000"), (50, "unknown", "more episodes")],
+)
+def test_training_until_shown_says_how_far_it_got(run, count, grade, says):
+    test = SequentialTest(0.01, None, 0).judge(episodes(100, count=count))
+    close(run, episodes(100)).manifest.results["shown"] = {
+        **{key: test[key] for key in ("verdict", "max_failure_rate", "min_return")},
+        "looks": [{"step": 1000}, {"step": 2000}],
+        "test": test,
+    }
+    said = verdict(run)
+    assert said.grade == grade
+    assert says in said.findings["In training"]
+
+
+def test_an_environment_with_no_name_gets_a_python_call(run):
+    retask(run, name="Motor", registered=False)
+    assert verdict(close(run, episodes(100))).command == "surefoot.stress('my runs/a', env=env)"
+
+
+def test_results_of_the_wrong_form_are_refused(run):
+    run.manifest.results["closing"] = {"delivered": 3}
+    with pytest.raises(BadFile, match="wrong form"):
+        verdict(run)
+
+
+def test_failures_in_any_stored_episodes_lead_the_terminal(run, capsys):
+    for policy, count, seed in (("last", 3, 0), ("delivered", 4, 0), (-1, 2, 1), (0, 5, 2)):
+        surefoot.evaluate(run, policy=policy, episodes=count, seed=seed)
+    show_summary(surefoot.Run(run).summary, console())
+    assert capsys.readouterr().out.startswith(
+        "Not good: the policy failed in 6 of 6 fresh episodes"
+    )
+
+
+def test_failures_under_noise_are_listed_but_do_not_lead(run):
+    surefoot.evaluate(run, policy=0, episodes=5, noise="gaussian:0,100")
+    said = verdict(deliver(surefoot.Run(run), favourite=0, margin=ALONE))
+    assert "0 of 5" in said.headline
+    assert said.findings["Failures"].endswith("Also 5 of 5 fresh episodes under gaussian:100.")
+
+
 def deliver(run, **facts):
     usual = {"delivered": "ensemble", "members": [0, 1, 2], "reason": "Because."}
     run.manifest.results["ensemble"] = usual | facts
     return run
 
 
-def test_failures_in_any_stored_episodes_lead_the_page_and_the_terminal(run, capsys):
-    assert headline(run) == "Delivered: the last checkpoint"
-    for policy, episodes, seed in (("last", 3, 0), ("delivered", 4, 0), (-1, 2, 1), (0, 5, 2)):
-        surefoot.evaluate(run, policy=policy, episodes=episodes, seed=seed)
-    first = "The policy failed in 6 of 6 fresh episodes. Delivered: the last checkpoint"
-    assert headline(surefoot.Run(run)) == first
-    show_summary(surefoot.Run(run).summary, console())
-    assert capsys.readouterr().out.startswith(first)
-
-
-def test_later_evaluations_compare_it_with_the_last_checkpoint(run):
-    for policy in (0, "last"):
-        surefoot.evaluate(run, policy=policy, episodes=5)
-    surefoot.evaluate(run, policy=0, episodes=5, noise="gaussian:0,100")
-    run = deliver(surefoot.Run(run), favourite=0, margin=ALONE)
-    assert headline(run) == "Delivered: checkpoint 0 alone"
-    compared, failed, _ = verdict(run)
-    assert compared.startswith("On 5 fresh episodes its mean return was 100")
-    assert compared.endswith("for the last checkpoint: it is clearly better.")
-    assert failed == "In all, it failed in 5 of 5 fresh episodes under gaussian noise of 100."
-
-
 @pytest.mark.parametrize(
     ("facts", "name"),
     [
-        ({"favourite": 1, "margin": 0.5}, "an ensemble of 3 checkpoints"),
-        ({"favourite": 2, "margin": ALONE}, "the last checkpoint"),
-        ({"members": [1]}, "checkpoint 1 alone"),
+        ({"favourite": 1, "margin": 0.5}, "An ensemble of 3 checkpoints"),
+        ({"favourite": 2, "margin": ALONE}, "The last checkpoint"),
+        ({"members": [1]}, "Checkpoint 1 alone"),
     ],
 )
-def test_the_headline_names_what_acts(run, facts, name):
-    assert headline(deliver(run, **facts)) == f"Delivered: {name}"
+def test_what_acts_is_named(run, facts, name):
+    assert making(deliver(run, **facts))["Delivered"] == f"{name}. Because."
 
 
 @pytest.mark.parametrize(("pairs", "says"), [(8, "the race compared nothing."), (0, "Because.")])
 def test_a_race_against_itself_is_no_evidence(run, pairs, says):
     race = {"pairs": pairs, "horizon": 10, "difference": 0.0, "interval": pairs and [0, 0]}
-    assert list(verdict(deliver(run, favourite=2, margin=ALONE, race=race)))[-1].endswith(says)
-
-
-def test_a_page_holds_no_absolute_path(run, tmp_path):
-    other = write_run(tmp_path / "b" / "a", None, {10: balancer()})
-    with RunWriter(run) as writer:
-        writer.note(f"Checkpoint 1 of {run.path} is broken.")
-        writer.commit()
-    surefoot.write_report([run, other], tmp_path / "page.html", steps=0)
-    page = (tmp_path / "page.html").read_text()
-    assert tmp_path.name not in page
-    assert all(text in page for text in ("<td>my runs/a<", "<td>b/a<", "a is broken"))
-
-
-@pytest.mark.parametrize(
-    ("text", "kept"),
-    [
-        ("No file '/home/a b, c/d e.csv' here", "No file 'd e.csv' here"),
-        (r"C:\Users\Ann Lee\runs\a is full", "a is full"),
-        ("/a/b and /c/d differ", "b and d differ"),
-        ("Bad key for R-v0 with kwargs ({'key': 'sk'})", "Bad key for R-v0"),
-        ("surefoot/Crane-v0: 3/5 in runs/a/b, m/s, https://x.org/a/b", None),
-    ],
-)
-def test_only_absolute_paths_and_arguments_are_cut(text, kept):
-    assert shareable(text) == (kept or text)
-
-
-def test_only_our_own_files_are_replaced(run, tmp_path):
-    mine = [tmp_path / "index.html", run.path / "report.html", run.path / "metrics.csv"]
-    for file in mine:
-        file.write_text("step,mine")
-    with pytest.raises(surefoot.SurefootError, match="no page of Surefoot's"):
-        surefoot.write_report(run, mine[0], steps=0)
-    leave_report(run)
-    assert [file.read_text() for file in mine] == ["step,mine"] * 3
+    assert making(deliver(run, favourite=2, margin=ALONE, race=race))["Delivered"].endswith(says)

@@ -1,18 +1,18 @@
 """Each command's result, as text and tables for the terminal."""
 
-import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from surefoot.report.wording import MEASURES, measures
 
 Result = Mapping[str, Any]
 _COLOURS = {"ok": "green", "warning": "yellow", "error": "bold red"}
+_GRADES = {"good": "bold green", "poor": "bold red", "unknown": "bold yellow"}
 _FAILURES_SHOWN = 20
 
 
@@ -24,54 +24,42 @@ def _episodes_table(title: str, heading: str, rows: Mapping[str, Result]) -> Tab
     return table
 
 
-def show_summary(summary: Result, console: Console) -> None:
-    """A run's verdict, its fresh episodes and its ledger."""
-    from surefoot.report.verdict import headline, verdict
-    from surefoot.runs.run import APART, Run
+def show_summary(summary: Result, console: Console, more: Mapping[str, str] = {}) -> None:
+    """A run's verdict, and below it how the policy was made."""
+    from surefoot.report.sections import making
+    from surefoot.runs.run import Run
+    from surefoot.runs.verdict.judging import judge
 
-    run = Run(summary["run"])
-    console.print(headline(run), style="bold", soft_wrap=True)
-    console.print(" ".join(verdict(run)), end="\n\n")
-    match summary["risk"]:
-        case {"refused": reason}:
-            console.print(f"No risk is stated. {reason}\n")
-        case {"horizon": horizon, "episodes": episodes, "failures": failures}:
-            console.print(
-                f"Risk: `decide` states the chance of failing within {horizon} steps, "
-                f"calibrated on {episodes:,} episodes, of which {failures:,} failed.\n"
-            )
-    if closing := summary["evaluation"]:
-        where = "the JAX environment" if closing["compiled"] else "the simulator"
-        title = f"{closing['last']['episodes']} fresh episodes in {where}"
-        rows = {"Delivered": closing["delivered"], "Last checkpoint": closing["last"]}
-        console.print(_episodes_table(title, "Policy", rows))
-    ledger = Table("Environment steps", "", box=box.SIMPLE)
-    ledger.columns[1].justify = "right"
-    for purpose, steps in summary["ledger"].items():
-        if purpose not in APART:
-            ledger.add_row(purpose, f"{steps:,}")
-    ledger.add_row("total", f"{summary['steps']:,}", style="bold")
-    for purpose in APART:
-        if steps := summary["ledger"].get(purpose):
-            ledger.add_row(f"{purpose} (test steps)", f"{steps:,}", style="dim")
-    console.print(ledger)
-    for note in summary["notes"]:
-        console.print(f"Note: {note}")
+    verdict = judge(run := Run(summary["run"]), summary["run"])
+    console.print(verdict.headline, style=_GRADES[verdict.grade], soft_wrap=True, end="\n\n")
+    console.print(labelled(verdict.findings.items()), "")
+    console.print(f"    {verdict.command}", style="bold", soft_wrap=True, end="\n\n")
+    notes = [("Note", note) for note in summary["notes"]]
+    console.print(labelled([*notes, *making(run).items(), *more.items()]))
     console.print(f"The run is in {summary['run']}", soft_wrap=True)
 
 
+def labelled(rows: Iterable[tuple[str, str]]) -> Table:
+    """Paragraphs, each beside its label."""
+    table = Table.grid(Column(style="bold", width=16), Column(overflow="fold"))
+    for row in rows:
+        table.add_row(*row)
+    return table
+
+
 def show_ensemble(summary: Result, console: Console) -> None:
-    show_summary(summary, console)
+    more = {}
     if summary["members"]:
-        console.print(
-            f"Members: checkpoints {', '.join(map(str, summary['members']))} "
+        more["Members"] = (
+            f"Checkpoints {', '.join(map(str, summary['members']))} "
             f"(selection: {summary['selection']}; vote: {summary['vote']})."
         )
     if summary["subsets_ranked"] or summary["subsets_validated"]:
-        console.print(
-            f"Subsets: {summary['subsets_ranked']:,} ranked by diversity, "
+        more["Subsets"] = (
+            f"{summary['subsets_ranked']:,} ranked by diversity, "
             f"{summary['subsets_validated']:,} validated."
         )
+    show_summary(summary, console, more)
 
 
 def show_evaluation(result: Result, console: Console) -> None:
@@ -96,9 +84,8 @@ def show_report(result: Result, console: Console) -> None:
 
 
 def show_imported(result: Result, console: Console) -> None:
-    console.print(f"Imported {result['algo'].upper()}. Checkpoints: {result['checkpoints']}")
-    show_summary(result, console)
-    console.print(f"Next: surefoot ensemble {shlex.quote(result['run'])}", soft_wrap=True)
+    imported = f"{result['algo'].upper()}. Checkpoints: {result['checkpoints']}."
+    show_summary(result, console, {"Imported": imported})
 
 
 def show_export(result: Result, console: Console) -> None:

@@ -19,11 +19,14 @@ class Section:
 
     title: str
     subtitle: str = ""
+    grade: str = "unknown"
     headline: str = ""
-    verdict: list[str] = field(default_factory=list)
+    findings: dict[str, str] = field(default_factory=dict)  # by label
+    command: str = ""
     notes: list[str] = field(default_factory=list)
     failed: list[Failed] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
+    making: dict[str, str] = field(default_factory=dict)  # how a run's policy came about, by label
     figures: list[Figure] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)  # why some figures are not shown
     details: list[Table] = field(default_factory=list)  # folded away

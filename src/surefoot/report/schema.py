@@ -22,6 +22,7 @@ class Table(Struct, omit_defaults=True):
     columns: list[str]
     rows: list[list[Cell]]
     note: str = ""
+    command: str = ""  # that the note leads up to
 
 
 class Series(Struct, omit_defaults=True):

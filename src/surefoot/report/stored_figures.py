@@ -24,9 +24,10 @@ from surefoot.ensemble.diversity import diversity_matrix
 from surefoot.learners import make_learner
 from surefoot.report.maps import Axes, Plane, binned_means
 from surefoot.report.schema import Figure, Series
-from surefoot.report.verdict import evaluation_names, evaluations
+from surefoot.report.sections import evaluation_names
 from surefoot.runs.migration import as_trained
 from surefoot.runs.run import Run
+from surefoot.runs.verdict.evidence import evaluations
 from surefoot.safety.risk import read_risk_model, why_no_risk
 from surefoot.starts.condition import condition_score
 

@@ -1,24 +1,12 @@
-"""Numbers as people read them."""
+"""The entries of tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
+from surefoot.core.wording import estimate, number
 from surefoot.report.schema import Cell
 
 MEASURES = ["Mean return (95%)", "Failures (95%)"]
-
-
-def number(value: float) -> str:
-    """A return, with as many digits as are worth reading."""
-    return f"{value:,.1f}".removesuffix(".0") if 10 <= abs(value) < 1e12 else f"{value:.3g}"
-
-
-def estimate(value: float | None, interval: Sequence[float] | None, rate: bool = False) -> str:
-    """A mean or a rate with its interval."""
-    if value is None:
-        return "no failure rule"
-    shown = "{:.0%}".format if rate else number
-    return shown(value) + (f" ({shown(interval[0])} to {shown(interval[1])})" if interval else "")
 
 
 def measures(summary: Mapping[str, Any]) -> list[str]:

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypedDict
 
-from surefoot.core.errors import BadFile, SurefootError, explaining_memory
+from surefoot.core.errors import SurefootError, explaining_memory
 from surefoot.core.options import parse
 from surefoot.core.protocols import FailureRule
 from surefoot.core.report_settings import ReportSettings
@@ -20,12 +20,14 @@ from surefoot.report.fresh_figures import FreshEpisodes
 from surefoot.report.page import Section, is_replaceable, write_page
 from surefoot.report.privacy import short_names
 from surefoot.report.schema import RESULTS, Figure, read_results
+from surefoot.report.sections import overview, run_section
 from surefoot.report.stored_figures import Source, starts_over_scores
-from surefoot.report.verdict import overview, run_section
 from surefoot.runs.run import Run, RunLike
+from surefoot.runs.verdict.evidence import well_formed
 from surefoot.runs.writer import RunWriter
 
 Maker = Callable[[Source], Iterator[Figure]]
+_WORTH_CURVES = 10  # seconds
 
 
 class SectionContents(TypedDict):
@@ -96,19 +98,18 @@ def write_report(
     return {"out": str(page), "steps": steps, "sections": contents}
 
 
-def leave_report(run: Run, tensorboard: bool = False) -> None:
+def leave_report(run: Run, seconds: float = 0) -> None:
     """Write `report.html` and `metrics.csv` in a run, from its manifest alone.
 
-    More figures would take over a tenth as long as a short training.
+    Matplotlib takes half a second, so curves are drawn only after a job of enough `seconds`.
     """
     section = run_section(run, *short_names([run.path]))
-    section.figures = list(stored_figures.training_curves(Source(run)))
-    section.missing = ["For the other figures, run: surefoot report RUN"]
+    if seconds > _WORTH_CURVES:
+        section.figures = list(stored_figures.training_curves(Source(run)))
+    section.missing = ["For all the figures, run: surefoot report RUN"]
     if is_replaceable(page := run.path / "report.html"):
         write_page([section], page)
     metrics.write_csv(run)
-    if tensorboard:
-        metrics.write_events(run)
 
 
 def _open(folder: Path, name: str) -> Run | Section:
@@ -117,13 +118,8 @@ def _open(folder: Path, name: str) -> Run | Section:
         results = read_results(folder)
         parts = ("title", "tables", "figures", "failed", "notes")
         return Section(subtitle=name, **{part: getattr(results, part) for part in parts})
-    run = Run(folder)
-    try:
+    with well_formed(run := Run(folder)):
         run_section(run)
-    except (LookupError, ArithmeticError, TypeError, ValueError, AttributeError) as error:
-        raise BadFile(
-            f"The results in {folder} have the wrong form ({error!r}). Restore the run from a copy."
-        ) from error
     return run
 
 

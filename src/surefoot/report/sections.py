@@ -1,0 +1,187 @@
+"""A run's section of a page, without figures: its verdict, its tests, and how it was made."""
+
+from collections.abc import Iterator, Mapping
+
+from surefoot.core.wording import counted, estimate, number
+from surefoot.ensemble.race import NO_RACE
+from surefoot.report.page import Section
+from surefoot.report.schema import Cell, Table
+from surefoot.report.wording import MEASURES, measures
+from surefoot.runs.run import APART, Run
+from surefoot.runs.verdict.commands import Commands
+from surefoot.runs.verdict.evidence import Evidence, Measured, acting, evaluations, under
+from surefoot.runs.verdict.findings import MEANINGS, breaking_level, rival_name, unit
+from surefoot.runs.verdict.judging import judge
+
+
+def run_section(run: Run, name: str = "") -> Section:
+    """It reads the manifest alone."""
+    summary, manifest = run.summary, run.manifest
+    facts = [str(summary["algo"] or "").upper(), f"trained by {manifest.source}", name]
+    settings = manifest.settings | {f"{name} version": v for name, v in manifest.versions.items()}
+    # A page tells nobody where things lie.
+    folder = name if run.path.is_absolute() or ".." in run.path.parts else str(run.path)
+    tables = [*_breaking_points(run), *_failures(run, Commands(run, folder)), _fresh_episodes(run)]
+    return Section(
+        title=summary["env"],
+        subtitle=" · ".join(filter(None, facts)),
+        **vars(judge(run, folder)),
+        notes=summary["notes"],
+        tables=[table for table in tables if table.rows],
+        making=making(run),
+        details=[Table("Settings", ["Name", "Value"], [[k, str(v)] for k, v in settings.items()])],
+    )
+
+
+def overview(runs: Mapping[str, Run]) -> Section:
+    """Several runs side by side."""
+    rows: list[list[Cell]] = []
+    for name, run in runs.items():
+        usual, word = Evidence(run).usual, judge(run, name).headline.partition(":")[0]
+        shown = measures(usual.largest) if usual else ["not measured", ""]
+        rows.append([name, word, run.manifest.task.name, run.steps, *shown])
+    columns = ["Run", "Verdict", "Environment", "Steps", *MEASURES]
+    return Section(title=f"{len(runs)} runs", tables=[Table("Delivered policies", columns, rows)])
+
+
+def evaluation_names(run: Run, entry: Measured) -> tuple[str, str]:
+    """What a stored evaluation measured: its policy, and its conditions."""
+    names = {"delivered": "Delivered", "ensemble": "Ensemble", "last": "Last checkpoint"}
+    name = names.get(entry["policy"], f"Checkpoint {entry['policy']}")
+    if (cap := entry.get("episode_cap")) not in (None, run.manifest.task.episode_cap):
+        name += f", cap {cap:,}"
+    if entry.get("env") not in (None, run.manifest.task.name):
+        name += f", in {entry['env']}"
+    return name, ("wide starts" if entry.get("starts") == "uniform" else "own resets") + under(
+        entry
+    )
+
+
+def making(run: Run) -> dict[str, str]:
+    """What was delivered and why, and where the steps went, by label."""
+    summary, said = run.summary, {"Delivered": f"{_delivered(run)}. {_choice(run)}"}
+    if (closing := summary["evaluation"]) and closing["comparison"]:
+        said["Last checkpoint"] = _lead(closing)
+    match summary["risk"]:
+        case {"refused": reason}:
+            said["Risk"] = f"None is stated. {reason}"
+        case {"horizon": horizon, "episodes": episodes, "failures": failures}:
+            said["Risk"] = (
+                f"`decide` states the chance of failing within {horizon} steps, "
+                f"calibrated on {episodes:,} episodes, of which {failures:,} failed."
+            )
+    return said | {"Steps": _spending(run)}
+
+
+def _delivered(run: Run) -> str:
+    if (index := acting(run)) is None:
+        return f"An ensemble of {len(run.summary['members'])} checkpoints"
+    return "The last checkpoint" if index == acting(run, "last") else f"Checkpoint {index} alone"
+
+
+def _choice(run: Run) -> str:
+    summary = run.summary
+    race = summary.get("race", NO_RACE)
+    if summary["status"] == "training" and run.manifest.kept:
+        return "The earlier policy, described here, stays delivered until training is over."
+    if summary["status"] == "training":
+        return "Nothing has been chosen yet: training is still running, or it was stopped."
+    if "reason" not in summary:
+        return "No ensemble has been built. `surefoot ensemble` builds one."
+    if race.get("pairs") and acting(run, "ensemble") == acting(run, "last"):  # in format 1
+        return "The vote favours the last checkpoint, so the race compared nothing."
+    if not race.get("interval"):
+        return summary["reason"]
+    return (
+        f"{summary['reason']} Over {race['pairs']:,} pairs of episodes of up to "
+        f"{race['horizon']:,} steps, the lead in return over the last checkpoint was "
+        f"{estimate(race['difference'], race['interval'])}."
+    )
+
+
+def _lead(closing: Measured) -> str:
+    paired, earned = closing["comparison"], number(closing["last"]["mean_return"])
+    if paired["interval"] is None:
+        return f"It earned {earned}. One distinct episode gives no interval, so that says little."
+    if not any(paired["interval"]):
+        return "It earned the same in every episode."
+    lead = estimate(paired["difference"], paired["interval"])
+    return (
+        f"It earned {earned}. The delivered policy leads by {lead}: {MEANINGS[paired['verdict']]}."
+    )
+
+
+def _spending(run: Run) -> str:
+    spent = {purpose: steps for purpose, steps in run.ledger.items() if steps}
+    rows = spent.pop("data", 0)
+    inside, apart = (
+        ", ".join(
+            f"{n:,} for {purpose}" for purpose, n in spent.items() if (purpose in APART) == side
+        )
+        for side in (False, True)
+    )
+    return (
+        f"{run.steps:,} in the budget{': ' * bool(inside)}{inside}."
+        + f" Apart from it, as test steps: {apart}." * bool(apart)
+        + f" Training also read {counted(rows, 'logged row')}." * bool(rows)
+    )
+
+
+def _breaking_points(run: Run) -> Iterator[Table]:
+    if not (stress := Evidence(run).stress):
+        return
+    rows: list[list[Cell]] = []
+    for kind, point in stress["breaking_points"].items():
+        others = (other["breaking_points"].get(kind) for other in stress["others"].values())
+        name = f"{kind} ({units})" if (units := unit(kind, stress)) else kind
+        levels = [breaking_level(each) if each else "skipped" for each in (point, *others)]
+        rows.append([name, *levels, point["cause"], point["episodes"]])
+    columns = ["Perturbation", "Breaks at (95%)", *stress["others"], "Through", "Episodes"]
+    note = (
+        "The level at which 5% more episodes fail, or a fifth of the return over random actions "
+        "is lost. The weakest comes first."
+    )
+    skipped = (f" Skipped {kind}: {reason}" for kind, reason in stress["skipped"].items())
+    yield Table("Breaking points", columns, rows or [["none was sought"]], note + "".join(skipped))
+
+
+def _failures(run: Run, commands: Commands) -> Iterator[Table]:
+    results = run.manifest.results
+    found = [("train", results.get("closing")), ("stress", results.get("stress"))]
+    for source, result in [*found, *(("evaluate", entry) for entry in evaluations(run))]:
+        if failures := (result or {}).get("failures"):
+            rows: list[list[Cell]] = [
+                [str(index), str(each["seed"]), each["step"], _conditions(each)]
+                for index, each in enumerate(failures)
+            ]
+            yield Table(
+                f"Failures seen by {source}",
+                ["Failure", "Seed", "Step", "Conditions"],
+                rows,
+                "To watch one, give its number:",
+                commands.on_run("replay", failure=0, source=source),
+            )
+
+
+def _conditions(failure: Measured) -> str:
+    return ", ".join(failure["perturb"] + ["wide start"] * bool(failure["state"])) or "nominal"
+
+
+def _fresh_episodes(run: Run) -> Table:
+    closing, stress = run.summary["evaluation"], Evidence(run).stress
+    entries: list[Measured] = [entry for entry in evaluations(run) if not entry["noise"]]
+    if stress and stress["nominal"]:
+        entries.insert(0, stress | stress["nominal"] | {"perturb": []})
+    if closing:
+        last = [{"name": "last checkpoint", **closing["last"]}] * bool(closing["comparison"])
+        others = {"policy": "delivered", "against": [*closing.get("against", ()), *last]}
+        entries.insert(0, {**closing, **closing["delivered"], **others})
+    rows: list[list[Cell]] = []
+    for entry in entries:
+        name, conditions = evaluation_names(run, entry)
+        rows.append([name, *measures(entry), entry["episodes"], conditions])
+        for rival in entry["against"]:
+            name = f"against {rival_name(rival['name'])}"
+            rows.append([name, *measures(rival), rival["episodes"], conditions])
+    note = "Episodes ran in the JAX environment." if closing and closing["compiled"] else ""
+    return Table("Fresh episodes", ["Policy", *MEASURES, "Episodes", "Conditions"], rows, note)
