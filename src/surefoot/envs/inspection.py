@@ -23,6 +23,7 @@ TRANSPARENT = {
     "Monitor",
     "ChooseStarts",
     "_Cut",
+    "VectorCopy",
 }
 
 
