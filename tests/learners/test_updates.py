@@ -138,3 +138,14 @@ def test_hidden_units_keep_weights_of_length_one():
     net = critic_of(trained(learner_of("sac"), batch_of("sac"), 20))
     for weight in net.weights[:-1]:
         np.testing.assert_allclose(np.linalg.norm(weight, axis=0), 1, atol=1e-5)
+
+
+def test_a_target_takes_the_best_allowed_action():
+    """Action 1 pays 1 and action 0 nothing, and only action 0 is allowed in the next state."""
+    learner = DQN(learner_of("dqn", atoms=1).settings, 2, 2, masked=True)
+    mask = np.tile(np.float32([1, 0]), (ROWS, 1))
+    batch = batch_of("dqn", reward=DISCRETE[:, 0], discount=0.5)._replace(x=mask, next_x=mask)
+    state = trained(learner, batch)
+    values = learner.agent(state, identity_normaliser(2)).net(mask)
+    np.testing.assert_allclose(values[0], [0, 1], atol=0.05)  # unmasked, they would be 1 and 2
+    assert learner.explore(state.net, mask, None)[0] == 0

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from surefoot.core.arrays import Array, Obs
@@ -62,9 +63,11 @@ class DQN:
         self, state: DQNState, batch: Batch, noise: Array, pace: Array
     ) -> tuple[DQNState, Array]:
         (net, target, opt_state), readout = state, self._critic.readout
-        outputs = target.outputs(batch.next_x)
-        seen = target(batch.next_x + batch.sensor_noise) if self.settings.sensor_noise else None
-        action = self._greedy(readout(outputs) if seen is None else seen, batch.next_x)
+        seen = outputs = target.outputs(batch.next_x)
+        if self.settings.sensor_noise:  # it is 0 early in training, and for discrete observations
+            noisy = batch.next_x + batch.sensor_noise
+            seen = jax.lax.cond(batch.sensor_noise.any(), target.outputs, lambda _: outputs, noisy)
+        action = self._greedy(readout(seen), batch.next_x)
         following = [of_action(readout, outputs, action)]
         critics = Critics((net,), (target,), opt_state)
         ((net,), (target,), opt_state), loss = self._critic.fit(critics, batch, following, pace)
