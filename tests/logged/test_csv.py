@@ -235,3 +235,12 @@ def test_memory_stays_within_a_few_times_the_result(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4 * sum(values.nbytes for values in result) + (6 << 20)
+
+
+def test_a_mask_inside_the_observation_is_obeyed_unless_it_allows_nothing(read):
+    env = gym.Wrapper(gym.make("CartPole-v1").unwrapped)
+    env.observation_space = gym.spaces.Dict(action_mask=gym.spaces.MultiBinary(2))
+    simulator = simulator_of(env)
+    simulator.spaces = replace(simulator.spaces, masked=True)
+    rows = read("action_mask_0,action_mask_1,action,reward,terminated 0,1,1,0,1 0,0,,,", simulator)
+    assert (rows.obs.tolist(), rows.next_obs.tolist()) == ([[0, 1, 0, 1]], [[0, 0, 1, 1]])

@@ -32,6 +32,17 @@ def collect(tmp_path, monkeypatch):
     return collect
 
 
+def run_of(rows, simulator, path):
+    manifest = Manifest(
+        source="surefoot", task=simulator.record, spaces=simulator.spaces, settings={}
+    )
+    manifest.set_variant(list(simulator.variant))
+    with RunWriter(path, manifest) as writer:
+        writer.append(rows)
+        writer.commit()
+    return Run(path, writer.manifest)
+
+
 @pytest.mark.parametrize("task", ["CartPole-v1", "Pendulum-v1"])
 def test_a_dataset_reads_like_the_same_steps_in_a_file(collect, tmp_path, task):
     steps, dataset = collect(gym.make(task, max_episode_steps=20))
@@ -152,12 +163,43 @@ def test_a_run_with_another_centre_units_and_recent_actions_is_converted(collect
     then.spaces = replace(
         spaces, observation=spaces.observation[::-1], action=anchored, recent_actions=3
     )
-    manifest = Manifest(source="surefoot", task=then.record, spaces=then.spaces, settings={})
-    manifest.set_variant(list(then.variant))
-    with RunWriter(tmp_path / "run", manifest) as writer:
-        writer.append(read_logged(dataset, then))
-        writer.commit()
+    run_of(read_logged(dataset, then), then, tmp_path / "run")
     rows, expected = read_logged(tmp_path / "run", now), read_logged(dataset, now)
     for found, wanted in zip(rows, expected, strict=True):
         np.testing.assert_allclose(found, wanted, atol=1e-6)
     assert rows.failed.sum() == (rows.origin == Origin.OWN).sum() == 4
+
+
+class Dials(gym.Env):
+    """Two dials that show their last setting. The first may not stay where it is."""
+
+    observation_space = action_space = gym.spaces.MultiDiscrete([2, 3], start=[1, 0])
+
+    def reset(self, seed=None, options=None):
+        self.age = 0
+        return self.step(np.array([1, 0]))[::4]
+
+    def step(self, action):
+        self.age += 1
+        mask = np.int8([action[0] != 1, action[0] != 2, 1, 1, 1])
+        return action.copy(), 1.0, self.age > 4, False, {"action_mask": mask}
+
+
+def test_multidiscrete_actions_and_masks_are_read_from_every_source(collect, tmp_path):
+    simulator = simulator_of(Dials)
+    simulator.spaces = spaces = replace(simulator.spaces, masked=True, recent_actions=1)
+    steps, dataset = collect(Dials(), infos=True)
+    rows = read_logged(dataset, simulator)
+    assert (spaces.to_env(rows.action) == column(steps, "action")).all()
+    first_dial = spaces.to_env(np.arange(6.0)[:, None])[:, 0]
+    for name in ("obs", "next_obs"):
+        assert (getattr(rows, name)[:, -6:] == (first_dial != column(steps, name)[:, :1])).all()
+    assert (spaces.recent_in(rows.next_obs).argmax(axis=1) == rows.action[:, 0]).all()
+    assert_same(read_logged(run_of(rows, simulator, tmp_path / "run"), simulator), rows)
+
+    assert read_logged(save(tmp_path / "bare.csv", cells(steps)), simulator).obs[:, -6:].all()
+    masked = [step | {"mask": [*(step["obs"][0] != [1, 2]), 1, 1, 1]} for step in steps]
+    rows.next_obs[rows.terminated, -6:] = 1  # a file has no row for these
+    assert_same(read_logged(save(tmp_path / "log.csv", cells(masked)), simulator), rows)
+    with pytest.raises(SurefootError, match=r"row 2, column `action_1`: 3 is .* from 0 to 2"):
+        read_logged(save(tmp_path / "bad.csv", cells([steps[0] | {"action": [1, 3]}])), simulator)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
+from surefoot.core.discrete import MASKS
 from surefoot.core.errors import BadFile
 from surefoot.core.spaces import Part
 from surefoot.envs.simulator import Simulator
@@ -37,11 +38,12 @@ def key(name: str) -> str:
 
 @dataclass(frozen=True)
 class Columns:
-    """Positions in the header. `next_obs` may be empty."""
+    """Positions in the header. `next_obs` and `mask` may be empty."""
 
     obs: list[int]
     next_obs: list[int]
     action: list[int]
+    mask: list[int]
     single: dict[str, int]  # those of `_SINGLE` that the table has
 
 
@@ -61,10 +63,15 @@ def find_columns(header: Sequence[str], simulator: Simulator, source: object) ->
     action = free.group("action", [*_namings([spaces.action], _ACTION, taken, "{}")])
     after = [n for form in _NEXT for n in _namings(spaces.observation, _OBSERVATION, seen, form)]
     next_obs = free.group("next observation", after, needed=False)
+    flags = Part(shape=(sum(spaces.action.nvec) or spaces.action.categories,))
+    masks = [*_namings([flags], (*MASKS, "mask"), (), "{}")]
+    mask = free.group("action mask", masks, needed=False) if spaces.masked else []
     found = {role: free.first(names) for role, names in _SINGLE.items()}
     if found["reward"] is None:
         raise BadFile(f"{source} needs a `reward` column beside its observations and actions.")
-    return Columns(obs, next_obs, action, {r: at for r, at in found.items() if at is not None})
+    return Columns(
+        obs, next_obs, action, mask, {r: at for r, at in found.items() if at is not None}
+    )
 
 
 def _namings(

@@ -18,6 +18,7 @@ from surefoot.training.logged.rows import (
     most_rows,
     policy_actions,
     refuse,
+    with_mask,
 )
 from surefoot.training.logged.sheets import Kind, Sheet
 
@@ -59,6 +60,12 @@ def read_csv(path: Path, simulator: Simulator) -> Transitions:
         has_next = np.append(origin[1:] == Origin.FOLLOWS, False)
         next_obs = obs[np.arange(len(obs)) + has_next]
     del values
+    mask = next_mask = None
+    if layout.mask:
+        mask = spaces.encode_mask(table.flags(layout.mask).astype(np.float32))
+        follows = np.append(origin[1:] == Origin.FOLLOWS, False)
+        next_mask = np.where(follows[:, None], np.roll(mask, -1, axis=0), 1)
+    obs, next_obs = with_mask(obs, spaces, mask), with_mask(next_obs, spaces, next_mask)
     if closing.any():
         obs, next_obs, has_next, origin = (c[steps] for c in (obs, next_obs, has_next, origin))
         flags = {name: flag[steps] for name, flag in flags.items()}
@@ -92,6 +99,7 @@ class _Table:
         kinds: dict[int, Kind] = dict.fromkeys(
             layout.obs + layout.action + layout.next_obs, "number"
         )
+        kinds |= dict.fromkeys(layout.mask, "flag")
         kinds |= {at: _KINDS.get(role, "flag") for role, at in layout.single.items()}
         self._numbers, self._columns = self._sheet.read(kinds)
         # Some loggers close an episode with a row that holds only its last observation.
@@ -115,13 +123,16 @@ class _Table:
         check_finite(values, self.place(role))
         return values
 
+    def flags(self, columns: list[int]) -> Array:
+        values, place = self.pop(columns)
+        values[self.closing[:, None] & np.isnan(values)] = 0
+        problem = "the value is empty, or neither true nor false. Write TRUE, FALSE, 1 or 0."
+        refuse((values != 0) & (values != 1), place, lambda *_: problem)
+        return values == 1
+
     def flag(self, role: str) -> Array:
         """A column of truth values. That of a closing row counts for the step before it."""
-        values = self._columns.pop(self.layout.single[role])
-        values[self.closing & np.isnan(values)] = 0
-        problem = "the value is empty, or neither true nor false. Write TRUE, FALSE, 1 or 0."
-        refuse((values != 0) & (values != 1), self.place(role), lambda *_: problem)
-        flag = values == 1
+        flag = self.flags([self.layout.single[role]])[:, 0]
         flag[:-1] |= (flag & self.closing)[1:]
         return flag
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from surefoot.core.arrays import Array
+from surefoot.core.discrete import MASKS
 from surefoot.core.errors import BadFile, SurefootError, import_extra
 from surefoot.core.records import Origin, Transitions, join, transitions
 from surefoot.envs.identity.parameters import OF_THE_DISPLAY, is_incidental
@@ -26,6 +27,7 @@ from surefoot.training.logged.rows import (
     flat_observations,
     policy_actions,
     width,
+    with_mask,
 )
 
 
@@ -124,6 +126,9 @@ def _rows(episode: Any, simulator: Simulator, name: str) -> Transitions:
     parts = spaces.observation
     seen = np.hstack([table(at_path(episode.observations, p), steps + 1, width(p)) for p in parts])
     obs = flat_observations(seen, spaces, place("observation[{}]"))
+    infos = episode.infos if spaces.masked and episode.infos else {}
+    masks = (spaces.read_mask(np.asarray(infos[key]), steps + 1) for key in MASKS if key in infos)
+    obs = with_mask(obs, spaces, next(masks, None))
     taken = table(episode.actions, steps, width(spaces.action))
     actions = policy_actions(taken, spaces, place("action[{}]"))
     columns = episode.rewards, episode.terminations, episode.truncations

@@ -14,7 +14,7 @@ from surefoot.envs.identity.reopening import rule_difference, variant_difference
 from surefoot.envs.simulator import Simulator
 from surefoot.runs.run import Run
 from surefoot.training.logged.failures import failures
-from surefoot.training.logged.rows import check_size, check_task, policy_actions
+from surefoot.training.logged.rows import check_size, check_task, policy_actions, with_mask
 
 
 def read_run(run: Run, simulator: Simulator) -> Transitions:
@@ -31,8 +31,15 @@ def read_run(run: Run, simulator: Simulator) -> Transitions:
     order = _order(theirs, ours)
     shift = theirs.centre[order] - ours.centre[ours.sensed]
 
+    def seen(obs: Array) -> Array:
+        mask = None
+        if theirs.masked and theirs.action.factored >= ours.action.factored:
+            mask = obs[:, -theirs.mask_size :]
+            mask = ours.encode_mask(mask) if theirs.action.factored else mask
+        return with_mask(obs[:, order] + shift, ours, mask)
+
     def converted(piece: Transitions) -> Transitions:
-        obs, next_obs = (side[:, order] + shift for side in (piece.obs, piece.next_obs))
+        obs, next_obs = seen(piece.obs), seen(piece.next_obs)
         flags = piece.terminated, piece.truncated, piece.failed, piece.origin
         return transitions(obs, piece.action, piece.reward, next_obs, *flags)
 

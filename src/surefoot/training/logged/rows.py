@@ -63,7 +63,9 @@ def check_task(name: object, task: str | None, theirs: Spaces, simulator: Simula
 
 def _described(part: Part) -> str:
     kind = f"Box{part.shape}"
-    if part.categories:
+    if part.nvec:
+        kind = f"MultiDiscrete({list(part.nvec)}{f', start={part.starts}' * any(part.starts)})"
+    elif part.categories:
         kind = f"Discrete({part.categories}{f', start={part.start}' * bool(part.start)})"
     return "".join(f"[{key!r}] " for key in part.path) + kind
 
@@ -91,13 +93,13 @@ def check_finite(values: Array, place: Place) -> None:
 
 
 def _check_choices(values: Array, part: Part, place: Place) -> None:
-    last = part.start + part.categories - 1
+    first, last = part.span
     refuse(
-        (values < part.start) | (values > last) | (values != np.round(values)),
+        (values < first) | (values > last) | (values != np.round(values)),
         place,
         lambda row, column: (
             f"{values[row, column]:g} is out of range. The task takes whole numbers from "
-            f"{part.start} to {last}."
+            f"{first[column]} to {last[column]}."
         ),
     )
 
@@ -143,15 +145,31 @@ def at_path(nested: Any, part: Part) -> Any:
     return nested
 
 
+def with_mask(sensed: Array, spaces: Spaces, mask: Array = None) -> Array:
+    """Observations with the mask that they hold, or else `mask`, or one that allows everything."""
+    if not spaces.masked:
+        return sensed
+    if spaces.mask_part:
+        mask = spaces.read_mask(spaces.block(sensed, spaces.mask_part), len(sensed))
+    elif mask is None:
+        mask = np.ones((len(sensed), spaces.mask_size), np.float32)
+    # After an episode's end a mask may allow nothing, and no value could be taken there.
+    return np.hstack([sensed, np.where(spaces.leaves_a_choice(mask)[:, None], mask, 1)])
+
+
 def completed(rows: Transitions, spaces: Spaces) -> Transitions:
-    """Rows whose observations hold only what was sensed, with all else that a policy sees."""
+    """Rows with the recent actions, which go between what was sensed and any mask."""
     rows = rows._replace(reward=rows.reward.astype(np.float32))
-    if spaces.sensed.all():
+    if not spaces.recent_actions:
         return rows
-    before, after = _recent_actions(rows, spaces)
-    return rows._replace(
-        obs=np.hstack([rows.obs, before]), next_obs=np.hstack([rows.next_obs, after])
+    edge = np.count_nonzero(spaces.sensed)
+    obs, next_obs = (
+        np.hstack([side[:, :edge], recent, side[:, edge:]])
+        for side, recent in zip(
+            (rows.obs, rows.next_obs), _recent_actions(rows, spaces), strict=True
+        )
     )
+    return rows._replace(obs=obs, next_obs=next_obs)
 
 
 def _recent_actions(rows: Transitions, spaces: Spaces) -> tuple[Array, Array]:
