@@ -22,7 +22,7 @@ from surefoot.core.state_space import StateSpace
 from surefoot.envs.inspection import declared, declares_mask, opaque_wrappers
 from surefoot.envs.rollouts import play
 from surefoot.envs.simulator import Simulator
-from surefoot.envs.spaces import centre_sensors, check_action_limits
+from surefoot.envs.spaces import adopt_mask, centre_sensors, check_action_limits
 from surefoot.envs.task import EnvLike, Task, open_simulator
 from surefoot.envs.vector import GymVectorEnv
 
@@ -82,7 +82,6 @@ class _Checker:
     def __init__(self, simulator: Simulator, settings: CheckSettings) -> None:
         self._simulator, self._space = simulator, simulator.state_space
         self._rng, self._share = stream(settings.seed, "check"), settings.steps // 25
-        self._env = GymVectorEnv(simulator, reads_state=True)
 
     def checks(self) -> Iterator[tuple[str, Callable[[], Iterator[_Said]]]]:
         yield from (
@@ -92,7 +91,9 @@ class _Checker:
             yield from ((c.__name__, c) for c in (self.effect, self.restore, self.starts))
 
     def declaration(self) -> Iterator[_Said]:
+        adopt_mask(self._simulator)
         centre_sensors(self._simulator)
+        self._env = GymVectorEnv(self._simulator, reads_state=True)  # in the spaces as they now are
         doubts = check_or_drop(self._simulator).doubts
         self._space = self._simulator.state_space
         yield from (("warning", doubt) for doubt in doubts)
@@ -133,6 +134,8 @@ class _Checker:
     def mask(self) -> Iterator[_Said]:
         if text := ignored_mask(self._simulator):
             yield "warning", text
+        elif self._simulator.spaces.masked:
+            yield "ok", "The action mask is read at every step, and will be obeyed."
 
     def replay(self) -> Iterator[_Said]:
         seed, actions = self._seed(), self._actions(self._share)
@@ -263,13 +266,14 @@ def check_or_drop(simulator: Simulator) -> Checked:
 
 
 def ignored_mask(simulator: Simulator) -> str | None:
-    """What to tell the user, if the environment has declared an action mask."""
-    if not (simulator.masks or declares_mask(simulator.env)):
+    """What to tell the user, if the environment declares an action mask that the run lacks."""
+    if simulator.spaces.masked or not (simulator.masks or declares_mask(simulator.env)):
         return None
     return (
-        "The environment declares an action mask, and Surefoot does not obey it: training and the "
-        "delivered policy may take masked actions. Have `step` make them harmless, and veto them "
-        "in use with `load(run, constraint=...)`."
+        "The environment declares an action mask, and this run does not obey it. Masks are obeyed "
+        "in a new run of `train` with discrete actions, where `action_masks()`, or `action_mask` "
+        "in the observation or `info`, gives one from the reset on. Else have `step` make masked "
+        "actions harmless, and veto them in use with `load(run, constraint=...)`."
     )
 
 
@@ -368,7 +372,7 @@ def _check_observe(simulator: Simulator, space: StateSpace, placed: _Seen) -> No
         raise SurefootError(
             f"The state space's `observe` gave {len(claimed)} rows for {_PROBES} states. {fix}"
         )
-    wrong = ~agree(claimed, placed.obs)
+    wrong = ~agree(claimed, placed.obs) & simulator.spaces.sensed
     if wrong.any():  # noisy sensors may differ by about as much as they do from themselves
         scatter = np.ptp(_reset(simulator, [placed.states[0]] * 8).obs, axis=0)
         wrong &= np.abs(claimed - placed.obs) > 3 * scatter

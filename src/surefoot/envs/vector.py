@@ -143,7 +143,8 @@ class GymVectorEnv(Copies):
     def _advance(self, envs: PerRow, actions: Actions) -> tuple[Outcome, States]:
         simulators, taken = [self._simulators[i] for i in envs.tolist()], self.to_env(actions)
         states = [simulator.state() for simulator in simulators] if self._reads_state else None
-        pairs = zip(simulators, taken.tolist() if self.spaces.discrete else taken, strict=True)
+        plain = self.spaces.discrete and not self.spaces.action.nvec
+        pairs = zip(simulators, taken.tolist() if plain else taken, strict=True)
         outcomes = [simulator.step(action) for simulator, action in pairs]
         return Outcome(*map(np.array, zip(*outcomes, strict=True))), states
 
