@@ -22,6 +22,7 @@ from surefoot.runs.files import read_tensors
 from surefoot.runs.manifest import Manifest, Segment, Stored, read_manifest
 from surefoot.runs.migration import upgraded_resume
 from surefoot.runs.trees import from_numbered, from_tensors
+from surefoot.runs.verdict.judging import RunVerdict, judge
 
 RunLike = str | os.PathLike[str]
 # Ledger entries outside the budget: steps that cannot influence the policy, and users' own logs.
@@ -73,6 +74,11 @@ class Run:
             "evaluation": manifest.results.get("closing"),
             "notes": list(manifest.notes),
         }
+
+    @property
+    def verdict(self) -> RunVerdict:
+        """Whether the policy is any good, the evidence, and what to do next."""
+        return judge(self, str(self.path))
 
     @property
     def rows(self) -> int:

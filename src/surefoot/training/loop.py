@@ -26,7 +26,7 @@ def open_driver(states: Sequence[TrainState]) -> AbstractContextManager[Driver]:
     first = [Learning.first(lead.learner, stream(s.plan.settings.seed, "weights")) for s in states]
     if lead.simulator.jax_env:
         return nullcontext(CompiledDriver(states, replay, first))
-    return host_driver(lead, replay, first[0])  # type: ignore[return-value]
+    return host_driver(lead, replay, first[0])
 
 
 def run_training(states: Sequence[TrainState], tell: Tell, until: int) -> None:

@@ -1,6 +1,7 @@
 """`surefoot.train`: one budget of steps in, one run directory out."""
 
 import dataclasses
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -93,6 +94,7 @@ def train_seeds(
     tell: Tell,
 ) -> list[Run]:
     """Train one run, or on a JAX environment several seeds as one batched program."""
+    began = time.monotonic()
     given, functions = split_functions(given)
     folders = [None if out is None else Path(out).expanduser() for out in outs]
     asked = parse(Settings, given)
@@ -136,10 +138,13 @@ def train_seeds(
         for state in states * settings.has_limits:
             if state.writer.manifest.status == "training":
                 train_until_shown(state, room, for_test, tell)
-        return [_finish(state, reserved, functions, tell) for state in states]
+        seconds = (time.monotonic() - began) / len(states)
+        return [_finish(state, reserved, functions, tell, seconds) for state in states]
 
 
-def _finish(state: TrainState, reserved: Reserve, functions: Functions, tell: Tell) -> Run:
+def _finish(
+    state: TrainState, reserved: Reserve, functions: Functions, tell: Tell, seconds: float
+) -> Run:
     """Take a run through the stages that it has not yet completed. Each ends in a commit."""
     writer, settings, simulator = state.writer, state.plan.settings, state.simulator
     perturb_as_trained(simulator, writer.run)
@@ -167,7 +172,7 @@ def _finish(state: TrainState, reserved: Reserve, functions: Functions, tell: Te
             tell("Fresh episodes", settings.eval_episodes, settings.eval_episodes)
         writer.manifest.status = "complete"
         writer.commit()
-    leave_report(writer.run)
+    leave_report(writer.run, seconds)
     return Run(writer.path)
 
 
