@@ -92,7 +92,7 @@ def _margin(error: float, bellman: Bellman, joined: bool) -> float | None:
 def _fit_critic(
     rows: Evidence, bellman: Bellman, spaces: Spaces, updates: int, rng: np.random.Generator
 ) -> Critic:
-    obs, members, categories = rows.log.obs, len(bellman.carry), spaces.action.categories
+    obs, members, categories = rows.log.obs, len(bellman.carry), spaces.action.coding
     features = action_features(rows.log.action[:1], categories).shape[-1]
     net = init_mlp(rng, (spaces.obs_size, *_HIDDEN, 2 * features))
     # Every member's heads start alike, so that only their policies tell them apart.

@@ -14,6 +14,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from surefoot.core.arrays import Array, Obs, PerRow, Proposals, clip, namespace, sigmoid
+from surefoot.core.discrete import Categories
 from surefoot.core.fitting import logit_loss
 from surefoot.core.networks import MLP, Normaliser, action_features
 from surefoot.core.pytrees import Model, static
@@ -33,7 +34,7 @@ class Critic(Model):
     normaliser: Normaliser
     net: MLP
     heads: int = static()
-    categories: int = static()
+    categories: Categories = static()
     stored_as = "critic normaliser net members categories"
 
     def __call__(

@@ -96,9 +96,9 @@ def checked_action(answer: Any, spaces: Spaces) -> Array:
     except (TypeError, ValueError):
         action = np.array(np.nan)
     if spaces.discrete:
-        first, last = part.start, part.start + part.categories - 1
-        fits = first <= action <= last and action == np.round(action)
-        wanted = f"a whole number from {first} to {last}"
+        first, last = part.span.reshape(2, *part.shape)
+        fits = np.all(action == np.clip(np.round(action), first, last))
+        wanted = f"{'whole numbers' if part.nvec else 'a whole number'} from {first} to {last}"
     else:
         low, high, flat = (np.array(x, part.dtype).ravel() for x in (part.low, part.high, action))
         fits = np.all((low <= flat) & (flat <= high))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from surefoot.core.arrays import Actions, Array, Obs, PerRow, clip, namespace, sigmoid
+from surefoot.core.discrete import Categories
 from surefoot.core.errors import BadFile
 from surefoot.core.fitting import Method, fit
 from surefoot.core.networks import MLP, Normaliser, action_features, init_mlp, standardiser_of
@@ -34,7 +35,7 @@ class SafetyCritic(Model):
 
     normaliser: Normaliser
     net: MLP  # gives the coefficients of `action_features`
-    categories: int = static()
+    categories: Categories = static()
     stored_as = "safety-critic normaliser net categories"
 
     def __call__(self, obs: Obs, actions: Actions) -> Array:
@@ -135,7 +136,7 @@ def fit_safety_critic(
     heads / horizon. That blurs the horizon, and calibration sharpens it again.
     """
     log, spaces, heads = sample.log, run.manifest.spaces, min(horizon, _HEADS)
-    categories, normaliser = spaces.action.categories, standardiser_of(log.obs, spaces.one_hot)
+    categories, normaliser = spaces.action.coding, standardiser_of(log.obs, spaces.one_hot)
     features = action_features(log.action[:1], categories).shape[1]
     first = replace(init_mlp(rng, (spaces.obs_size, *_HIDDEN, heads * features)), activation="silu")
     batches = rng.choice(len(log.obs), (_UPDATES, _BATCH), p=sample.chance)
