@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 import sb3_contrib
 import sb3_probes as probes
-from gymnasium.spaces import Box, Dict
+from gymnasium.spaces import Box, Dict, MultiBinary, MultiDiscrete
 from sb3_probes import small
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
@@ -77,6 +77,27 @@ def test_sb3_contrib(algo, policy, env, settings):
         probes.assert_acts_alike(surefoot.load(run), model, obs, normalize)
         assert run.summary["algo"] == algo.lower()
         assert run.ledger["training"] == model.num_timesteps
+
+
+@pytest.mark.parametrize(
+    ("algo", "actions", "chooses"),
+    [
+        ("PPO", MultiDiscrete([3, 2]), True),
+        ("A2C", MultiDiscrete([5, 4, 3, 2]), False),
+        ("PPO", MultiBinary(3), True),
+    ],
+)
+def test_several_discrete_entries(algo, actions, chooses):
+    seen = Dict(dials=MultiDiscrete([3, 4], seed=0), lamps=MultiBinary(5, seed=0))
+    env = Drawn(seen, actions)
+    model = probes.shake(small(algo, ChooseStarts(env) if chooses else env, "MultiInputPolicy"))
+    obs = {key: np.array([part.sample() for _ in range(200)]) for key, part in seen.items()}
+    for run in both_runs(model, env):
+        probes.assert_acts_alike(surefoot.load(run), model, obs)
+    logged = run.manifest.spaces.to_env(run.log().action)
+    np.testing.assert_array_equal(logged[-16:], model.rollout_buffer.actions.reshape(16, -1))
+    with pytest.raises(surefoot.SurefootError, match="actions differ"):
+        surefoot.import_sb3("model", Drawn(seen, MultiDiscrete([2, 3])), "other")
 
 
 @pytest.mark.parametrize(("low", "high"), [(-BIG, BIG), (0, 1e9), (-0.5, 900)])

@@ -16,6 +16,7 @@ from surefoot.core.results import Evaluation
 from surefoot.ensemble.rebuild import build_ensemble, idle_in_ensemble
 from surefoot.envs.gridworld_maps import failure_map
 from surefoot.envs.rollouts import draw_starts, rollout
+from surefoot.envs.spaces import adopt_mask
 from surefoot.envs.task import Task, open_simulator
 from surefoot.evaluation.evaluate import evaluate
 from surefoot.evaluation.quality import risk_quality
@@ -164,9 +165,12 @@ class _Measurer:
         task = Task(**self._task, episode_cap=self.trained.manifest.task.episode_cap)
         rng = stream(self._seed, "random policy")
         with closing(open_simulator(task, compiled=False)) as simulator:
+            if self.trained.manifest.spaces.masked:
+                adopt_mask(simulator)
 
             def act(obs: Array, allowed: Array = None) -> Choice:
-                return Choice(simulator.spaces.random_actions(len(obs), rng), np.zeros(len(obs)))
+                actions = simulator.spaces.random_actions(len(obs), rng, obs)
+                return Choice(actions, np.zeros(len(obs)))
 
             starts = draw_starts(simulator, self._asked.noise_episodes, rng, wide=False)
             return float(rollout(simulator, act, starts).returns.mean())

@@ -15,7 +15,7 @@ from msgspec import Meta, Struct, field
 from surefoot.core.errors import BadFile
 from surefoot.core.options import Natural
 from surefoot.core.records import FOLDED, Identity, TaskRecord, digest, salted
-from surefoot.core.spaces import MAX_SIZE, Part, Spaces
+from surefoot.core.spaces import MAX_ACTIONS, MAX_SIZE, Part, Spaces
 from surefoot.runs.privacy import cleaned
 
 FORMAT = 2
@@ -163,6 +163,10 @@ def _check_limits(manifest: Manifest) -> None:
         raise ValueError(f"observations must flatten to between 1 and {MAX_SIZE:,} numbers")
     if not action.categories and (None in action.low + action.high or "float" not in action.dtype):
         raise ValueError("the action space is no bounded box of floats")
+    if action.nvec and not action.categories == math.prod(action.nvec) <= MAX_ACTIONS:
+        raise ValueError("the action space's combinations are miscounted")
+    if spaces.masked and not action.categories:
+        raise ValueError("only discrete actions can be masked")
     if not 1 <= manifest.task.episode_cap <= 10**9:
         raise ValueError("the episode cap is out of range")
     segments = manifest.data + manifest.log
@@ -173,7 +177,7 @@ def _check_limits(manifest: Manifest) -> None:
     excerpts = (*manifest.identity.first, *manifest.identity.last)
     if sum(excerpt.steps for excerpt in excerpts) > _MOST_REPLAYED or not all(
         excerpt.seed >= 0 < excerpt.steps
-        and len(excerpt.actions) == 8 * excerpt.steps * spaces.action_width
+        and len(excerpt.actions) == 8 * excerpt.steps * math.prod(action.shape)
         and len(excerpt.outcomes) == 8 * excerpt.steps * (min(spaces.obs_size, FOLDED) + 2)
         for excerpt in excerpts
     ):
@@ -183,6 +187,11 @@ def _check_limits(manifest: Manifest) -> None:
 
 
 def _is_sound(part: Part) -> bool:
+    if part.nvec:
+        whole = (
+            re.fullmatch(r"u?int(8|16|32|64)", part.dtype) and max(map(abs, part.starts)) < 2**62
+        )
+        return bool(whole) and part.categories > 0 < min(part.nvec) and sum(part.nvec) <= MAX_SIZE
     if part.categories:
         return 1 <= part.categories <= MAX_SIZE and not part.shape and abs(part.start) < 2**62
     return (

@@ -22,7 +22,7 @@ _AFTER_TRAINING = ("validation", "calibration", "sign-off", *APART)
 def sound_actors(run: Run, note: Callable[[str], None]) -> dict[int, Actor]:
     """The checkpoints that are whole, finite and fit the run's spaces, by index."""
     spaces, actors, reason = run.manifest.spaces, {}, "It holds none: train on with --resume."
-    outputs = spaces.action.categories or spaces.action_width
+    outputs = spaces.action.size
     for index in range(len(run.manifest.checkpoints)):
         try:
             actor = run.actor(index)

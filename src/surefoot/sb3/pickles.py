@@ -27,6 +27,7 @@ _ALLOWED = re.compile(
     r"|numpy\.(dtype|ndarray|_?core\.(multiarray\.(_reconstruct|scalar)|numeric\._frombuffer))"
     r"|(numpy\.random|gym\.utils\.seeding)\.[\w.]+"  # a space holds its generator
     r"|gym(nasium)?\.spaces\.(box\.Box|discrete\.Discrete|dict\.Dict)"
+    r"|gym(nasium)?\.spaces\.(multi_discrete\.MultiDiscrete|multi_binary\.MultiBinary)"
     r"|stable_baselines3\.common\.(buffers\.(Dict|NStep)?ReplayBuffer"
     r"|running_mean_std\.RunningMeanStd|vec_env\.vec_normalize\.VecNormalize)"
 )

@@ -18,6 +18,7 @@ from surefoot.ensemble.build import Reserve, deliver, perturb_as_trained
 from surefoot.envs import known
 from surefoot.envs.physics import Parameters
 from surefoot.envs.simulator import Simulator
+from surefoot.envs.spaces import adopt_mask
 from surefoot.envs.task import EnvLike, Task, open_simulator
 from surefoot.evaluation.evaluate import closing_comparison
 from surefoot.learners import make_learner
@@ -117,6 +118,8 @@ def train_seeds(
         for_test = look_reserve(settings, room)
         if len(folders) > 1 and not simulator.jax_env:
             raise SurefootError("Only a JAX environment batches seeds. Train these one at a time.")
+        if not resuming:
+            adopt_mask(simulator)
         learner = make_learner(part(settings, LearnerSettings), simulator.spaces)
         checked = check_simulator(simulator, resuming)
         selector = make_selector(settings, simulator.state_space, functions.get("starts"))
