@@ -194,6 +194,9 @@ class QualitySettings(SimulatorSettings):
     """How the stated probability is tested."""
 
     episodes: Annotated[int, Meta(ge=1, le=10**6)] = option(2000, "Fresh short episodes.")
+    whole_episodes: Annotated[int, Meta(ge=0, le=10**6)] | None = option(
+        None, "Whole episodes from each kind of start. Unset: about as many steps again."
+    )
     seed: Seed = option(0, "Decides the starts, and which decision of each episode is scored.")
 
 

@@ -136,7 +136,7 @@ def _by_job(
         settings |= _LONG_DQN if long else _SHORT_DQN
         if not long:  # a slow drift towards a limit takes a long view
             settings["gamma"] = 1 - 1 / min(max(simulator.record.episode_cap // 2, 100), 250)
-    if spaces.action.categories > _MOST_CATEGORIES:
+    if spaces.discrete and spaces.action.size > _MOST_CATEGORIES:
         settings["atoms"] = 1
     if not given.keys() & {"train_freq", "gradient_steps"}:
         updates, most = _SHORT_RUNS_UPDATES[algo]
