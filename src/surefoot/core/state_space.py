@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from surefoot.core import attributes, observing
 from surefoot.core.arrays import Array, States
 from surefoot.core.errors import SurefootError
 
@@ -25,6 +27,7 @@ class StateSpace:
         valid: `valid(states)` says which of a batch are possible and not already terminal.
         integer: States are whole numbers, and both bounds are included.
         velocities: The indices of the state's velocities, which training then pushes.
+        inferred: Surefoot worked out part of `set`, so a few steps must confirm it.
     """
 
     get: Callable[[Any], Array]
@@ -35,6 +38,29 @@ class StateSpace:
     valid: Callable[[Array], Array] | None = None
     integer: bool = False
     velocities: Sequence[int] = ()
+    inferred: bool = False
+
+    @classmethod
+    def of(
+        cls, *paths: str, observation: Callable[[Any], Any] | str | None = None, **fields: Any
+    ) -> "StateSpace":
+        """The state space whose vector is the numbers in some attributes, in this order.
+
+        Args:
+            *paths: Attributes of the unwrapped environment, such as `"x"`, `"pump.flow"` or
+                `"cars.0.speed"`. Each holds a number, an array, or lists or tuples of them.
+            observation: `observation(env)` gives the present observation; or the name of such a
+                method. By default, it is made as `reset` makes it.
+            **fields: Any others of `StateSpace`, such as `low`, `high` and `velocities`.
+        """
+        named = all(isinstance(path, str) and path for path in paths)
+        if not (paths and named and len(set(paths)) == len(paths)):
+            raise SurefootError(
+                f"`StateSpace.of` cannot take {paths!r}. Name each attribute once, as an argument "
+                "of its own: StateSpace.of('x', 'pump.flow')."
+            )
+        get, write = partial(_get, paths), partial(_set, paths, observation)
+        return cls(get, write, inferred=observation is None, **fields)
 
     def __post_init__(self) -> None:
         indices = np.array(self.velocities, ndmin=1)
@@ -122,3 +148,38 @@ class StateSpace:
         raise SurefootError(
             "Fewer than 1 in 100 drawn states pass the state space's `valid`. Narrow its bounds."
         )
+
+
+def _blocks(paths: Sequence[str], env: Any) -> list[Array]:
+    blocks = []
+    for path in paths:
+        try:
+            blocks.append(attributes.numbers(attributes.read(env, path)))
+        except (AttributeError, LookupError, TypeError) as error:
+            raise SurefootError(
+                f"The state's {path!r} cannot be read: {error}. Name attributes of "
+                f"{type(env).__name__} that hold numbers after a reset. `surefoot check` finds "
+                "them, where no state space is declared."
+            ) from None
+    return blocks
+
+
+def _get(paths: Sequence[str], env: Any) -> Array:
+    return np.concatenate(_blocks(paths, env))
+
+
+def _set(paths: tuple[str, ...], observation: Any, env: Any, state: Array) -> Any:
+    state, ends = np.asarray(state, np.float64), np.cumsum([b.size for b in _blocks(paths, env)])
+    if state.shape != (ends[-1],):
+        raise SurefootError(
+            f"A state of {state.size} numbers does not fit {', '.join(paths)}, which hold "
+            f"{ends[-1]}. Each attribute must keep its size, from the reset on."
+        )
+    for path, block in zip(paths, np.split(state, ends[:-1]), strict=True):
+        try:
+            attributes.write(env, path, attributes.like(attributes.read(env, path), block))
+        except AttributeError as error:
+            raise SurefootError(
+                f"The state's {path!r} cannot be written: {error}. Name the attribute behind it."
+            ) from None
+    return observing.observation(env, observation, paths, state)

@@ -13,22 +13,34 @@ import numpy as np
 
 from surefoot.core.arrays import Actions, Array, PerRow, stream
 from surefoot.core.errors import SurefootError
+from surefoot.core.observing import PASS_OBSERVATION
 from surefoot.core.options import parse
 from surefoot.core.protocols import FailureRule
 from surefoot.core.records import Origin, Transitions, join, one_start, take
 from surefoot.core.results import CheckResult, Finding
 from surefoot.core.settings import CheckSettings
 from surefoot.core.state_space import StateSpace
+from surefoot.envs.discovery import discover
+from surefoot.envs.gymnax_envs import GymnaxEnv
 from surefoot.envs.inspection import declared, declares_mask, opaque_wrappers
+from surefoot.envs.restoring import check_observation, restores
 from surefoot.envs.rollouts import play
 from surefoot.envs.simulator import Simulator
 from surefoot.envs.spaces import adopt_mask, centre_sensors, check_action_limits
 from surefoot.envs.task import EnvLike, Task, open_simulator
 from surefoot.envs.vector import GymVectorEnv
+from surefoot.envs.vectorised.remote import is_stand_in
 
 _Said = tuple[Literal["ok", "warning", "error"], str]
 _PROBES = 3
 _MOST_STEPS = 20  # to find a second state, where every reset gives the same one
+_OVERWRITTEN = (
+    "A wrapper overwrites any start that is set, so the built-in state space is not used."
+)
+_INCOMPLETE = (
+    "In a replay, MuJoCo's own state did not restore this simulator, so it is not used. The task "
+    "may keep a goal or a clock elsewhere, which `surefoot check` looks for."
+)
 
 
 def check(
@@ -82,6 +94,7 @@ class _Checker:
     def __init__(self, simulator: Simulator, settings: CheckSettings) -> None:
         self._simulator, self._space = simulator, simulator.state_space
         self._rng, self._share = stream(settings.seed, "check"), settings.steps // 25
+        self._most_steps = settings.steps
 
     def checks(self) -> Iterator[tuple[str, Callable[[], Iterator[_Said]]]]:
         yield from (
@@ -89,6 +102,8 @@ class _Checker:
         )
         if self._space:
             yield from ((c.__name__, c) for c in (self.effect, self.restore, self.starts))
+        elif not (isinstance(self._simulator.base, GymnaxEnv) or is_stand_in(self._simulator.base)):
+            yield "state", self.state
 
     def declaration(self) -> Iterator[_Said]:
         adopt_mask(self._simulator)
@@ -149,6 +164,10 @@ class _Checker:
                 "clear all state."
             )
         yield "ok", f"Two replays of one seed, start and actions agree for {len(same):,} steps."
+
+    def state(self) -> Iterator[_Said]:
+        found, text = discover(self._simulator, self._most_steps - self._simulator.steps)
+        yield "ok" if found else "warning", text
 
     def effect(self) -> Iterator[_Said]:
         """A setter and getter can agree on a variable that the dynamics never read."""
@@ -234,7 +253,7 @@ class _Seen(NamedTuple):
 def quick_check(simulator: Simulator) -> Checked:
     """Raise if the declared failure rule or state space cannot be right."""
     if simulator.jax_env:
-        return Checked(len(simulator.jax_env.reset_low))
+        return Checked(simulator.jax_env.state_size)
     if simulator.failure:
         fix = "It must take (obs, action, reward, next_obs, terminated, info)."
         with blaming("Calling the failure rule", fix):
@@ -244,6 +263,9 @@ def quick_check(simulator: Simulator) -> Checked:
         return Checked(0)
     steps, resets = simulator.steps, simulator.resets
     own = _reset(simulator, [None] * _PROBES)
+    if space.inferred and not _is_guess(simulator):
+        with blaming("Reading the observation of a set state", PASS_OBSERVATION):
+            check_observation(simulator)
     targets = _targets(simulator, space, own)
     placed = _reset(simulator, targets)
     doubts = tuple(_check_setter(targets, own, placed))
@@ -253,16 +275,25 @@ def quick_check(simulator: Simulator) -> Checked:
 
 
 def check_or_drop(simulator: Simulator) -> Checked:
-    """`quick_check`, but a built-in state space that a wrapper defeats is dropped, with a doubt."""
+    """`quick_check`, but a built-in state space that does not hold is dropped, with a doubt."""
     env, steps, resets = simulator.env, simulator.steps, simulator.resets
-    if simulator.record.state_space != "built-in" or declared(env)[1] or not opaque_wrappers(env):
+    own = simulator.record.state_space != "built-in" or declared(env)[1]
+    guess = _is_guess(simulator)
+    if own or not (guess or opaque_wrappers(env)):
         return quick_check(simulator)
-    with suppress(SetterIgnored):  # the built-in setters work, so any doubt is a wrapper's doing
-        if not (checked := quick_check(simulator)).doubts:
-            return checked
-    simulator.forget("state_space")
-    doubt = "A wrapper overwrites any start that is set, so the built-in state space is not used."
-    return Checked(0, simulator.steps - steps, simulator.resets - resets, (doubt,))
+    checked = Checked(0, doubts=(_INCOMPLETE if guess else _OVERWRITTEN,))
+    with suppress(SurefootError if guess else SetterIgnored):
+        if (not guess or restores(simulator)) and not (passed := quick_check(simulator)).doubts:
+            checked = passed
+    if checked.doubts:
+        simulator.forget("state_space")
+    return checked._replace(steps=simulator.steps - steps, resets=simulator.resets - resets)
+
+
+def _is_guess(simulator: Simulator) -> bool:
+    """Whether the state space is MuJoCo's own, for a task that Surefoot does not know."""
+    space, built_in = simulator.state_space, simulator.record.state_space == "built-in"
+    return bool(space and space.inferred and built_in and not declared(simulator.env)[1])
 
 
 def ignored_mask(simulator: Simulator) -> str | None:

@@ -5,7 +5,7 @@ Training compiles them into its loop, and evaluation steps all its episodes at o
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,13 +15,43 @@ from surefoot.core.records import Starts
 Step = tuple[Array, Array, Array]
 
 
-class JaxEnv(NamedTuple):
-    """A deterministic simulator. Actions are in the environment's units."""
+class JaxEnv(Protocol):
+    """A simulator as pure functions of states, for NumPy's arrays and for JAX's tracers."""
+
+    @property
+    def state_size(self) -> int:
+        """The length of a state."""
+        ...
+
+    def first_states(self, starts: Starts) -> States:
+        """The chosen states, and for the rest what a reset draws from the seed."""
+        ...
+
+    @property
+    def observe(self) -> Callable[[States], Array]:
+        """From states to flat observations."""
+        ...
+
+    def advance(self, states: States, actions: Array) -> tuple[States, Array, Array, Array, Array]:
+        """The next states and rewards, and which steps terminated, were truncated and failed."""
+        ...
+
+
+class Classic(NamedTuple):
+    """A deterministic `JaxEnv`, which fails by terminating. Actions are in its own units."""
 
     step: Callable[[Array, Array], Step]  # (states, actions) -> next states, rewards, terminated
     observe: Callable[[Array], Array]
     reset_low: tuple[float, ...]
     reset_high: tuple[float, ...]
+
+    @property
+    def state_size(self) -> int:
+        return len(self.reset_low)
+
+    def advance(self, states: States, actions: Array) -> tuple[States, Array, Array, Array, Array]:
+        following, reward, terminated = self.step(states, actions)
+        return following, reward, terminated, False, terminated
 
     def first_states(self, starts: Starts) -> Array:
         """The chosen states, and for the rest what Gymnasium's `reset` draws from the same seed."""
@@ -144,8 +174,8 @@ def _observe_acrobot(states: States) -> Array:
     return _columns(xp.cos(upper), xp.sin(upper), xp.cos(lower), xp.sin(lower), *spins)
 
 
-CARTPOLE = JaxEnv(_cartpole, _unchanged, (-0.05,) * 4, (0.05,) * 4)
-PENDULUM = JaxEnv(_pendulum, _observe_pendulum, (-math.pi, -1.0), (math.pi, 1.0))
-MOUNTAIN_CAR = JaxEnv(_mountain_car, _unchanged, (-0.6, 0.0), (-0.4, 0.0))
-CONTINUOUS_CAR = JaxEnv(_continuous_car, _unchanged, (-0.6, 0.0), (-0.4, 0.0))
-ACROBOT = JaxEnv(_acrobot, _observe_acrobot, (-0.1,) * 4, (0.1,) * 4)
+CARTPOLE = Classic(_cartpole, _unchanged, (-0.05,) * 4, (0.05,) * 4)
+PENDULUM = Classic(_pendulum, _observe_pendulum, (-math.pi, -1.0), (math.pi, 1.0))
+MOUNTAIN_CAR = Classic(_mountain_car, _unchanged, (-0.6, 0.0), (-0.4, 0.0))
+CONTINUOUS_CAR = Classic(_continuous_car, _unchanged, (-0.6, 0.0), (-0.4, 0.0))
+ACROBOT = Classic(_acrobot, _observe_acrobot, (-0.1,) * 4, (0.1,) * 4)

@@ -11,8 +11,8 @@ from surefoot.core.errors import SurefootError
 
 
 @contextmanager
-def patched(base: Any, name: str, method: Callable[..., Any]) -> Iterator[None]:
-    """Give one instance another method, for a while."""
+def patched(base: Any, name: str, method: Any) -> Iterator[None]:
+    """Give one instance another method or attribute, for a while."""
     earlier = vars(base).get(name)
     setattr(base, name, method)
     try:

@@ -3,13 +3,14 @@
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
+from surefoot.core import attributes
 from surefoot.core.errors import SurefootError
 from surefoot.core.imports import imported
+from surefoot.core.observing import dm_control_of
 from surefoot.envs.identity.parameters import is_gymnasiums
 
 Parameters = Callable[[Any, Callable[..., Any]], None]
@@ -57,18 +58,19 @@ def parameters_of(base: Any, given: Parameters | Sequence[str] | str | None) -> 
     mujoco = sys.modules.get("mujoco")
     if mujoco and isinstance(getattr(base, "model", None), mujoco.MjModel):
         return lambda env, scale: scale_model(env.model, scale)
+    if dm_control_of(base):
+        return _dm_control
     return _CLASSIC.get(type(base).__name__) if is_gymnasiums(base) else None
 
 
 def _attributes(paths: Sequence[str], env: Any, scale: Callable[..., Any]) -> None:
     for path in paths:
         try:
-            value = attrgetter(path)(env)
+            value = attributes.read(env, path)
             if np.asarray(value).dtype.kind not in "iuf":
                 raise TypeError(f"it holds a {type(value).__name__}")
-            *owner, name = path.rsplit(".", 1)
-            setattr(attrgetter(*owner)(env) if owner else env, name, scale(value))
-        except (AttributeError, TypeError) as error:
+            attributes.write(env, path, scale(value))
+        except (AttributeError, LookupError, TypeError) as error:
             raise SurefootError(
                 f"The parameter {path!r} cannot be scaled: {error}. Name attributes of "
                 f"{type(env).__name__} that hold numbers, such as 'mass' or 'pump.lag'."
@@ -84,6 +86,14 @@ def scale_model(model: Any, scale: Callable[..., Any]) -> None:
     model.geom_friction[:] = scale(model.geom_friction, together=True)
     model.actuator_gear[:] = scale(model.actuator_gear, together=True)
     mujoco.mj_setConst(model, mujoco.MjData(model))
+
+
+def _dm_control(env: Any, scale: Callable[..., Any]) -> None:
+    import mujoco
+
+    model, data = env.physics.model.ptr, env.physics.data.ptr
+    scale_model(model, scale)
+    mujoco.mj_step1(model, data)  # its next step goes on from what this computes
 
 
 def _cartpole(env: Any, scale: Callable[..., Any]) -> None:

@@ -12,6 +12,7 @@ from surefoot.core.arrays import Actions, Array, Obs, PerRow, States
 from surefoot.core.records import Origin, Starts, Transitions, transitions
 from surefoot.core.spaces import Spaces
 from surefoot.envs.simulator import Outcome, Simulator
+from surefoot.envs.vectorised.stepping import VectorSimulator, step_together
 
 
 class VectorEnv(Protocol):
@@ -101,7 +102,7 @@ class JaxVectorEnv(Copies):
         assert simulator.jax_env is not None
         super().__init__(simulator.spaces, size, simulator.record.episode_cap)
         self._simulator, self._env = simulator, simulator.jax_env
-        self._states = np.zeros((size, len(self._env.reset_low)))
+        self._states = np.zeros((size, self._env.state_size))
 
     def _begin(self, envs: PerRow, starts: Starts) -> Obs:
         self._states[envs] = self._env.first_states(starts)
@@ -110,10 +111,10 @@ class JaxVectorEnv(Copies):
     def _advance(self, envs: PerRow, actions: Actions) -> tuple[Outcome, States]:
         self._simulator.meter(len(envs))
         before = self._states[envs]
-        after, reward, terminated = self._env.step(before, self.spaces.to_env(actions))
+        after, *outcome, failed = self._env.advance(before, self.spaces.to_env(actions))
         self._states[envs] = after
-        failed = terminated & (self._simulator.failure is not None)
-        return Outcome(self._env.observe(after), reward, terminated, False, failed), before
+        failed = failed & (self._simulator.failure is not None)
+        return Outcome._make((self._env.observe(after), *outcome, failed)), before
 
     def push(self, envs: PerRow, offsets: States) -> None:
         assert self._simulator.state_space is not None
@@ -141,10 +142,14 @@ class GymVectorEnv(Copies):
         ]
 
     def _advance(self, envs: PerRow, actions: Actions) -> tuple[Outcome, States]:
+        if together := isinstance(self._simulators[0], VectorSimulator):
+            actions = self.spaces.permitted(actions, self.obs[envs])
         simulators, taken = [self._simulators[i] for i in envs.tolist()], self.to_env(actions)
         states = [simulator.state() for simulator in simulators] if self._reads_state else None
         plain = self.spaces.discrete and not self.spaces.action.nvec
-        pairs = zip(simulators, taken.tolist() if plain else taken, strict=True)
+        pairs = [*zip(simulators, taken.tolist() if plain else taken, strict=True)]
+        if together:
+            step_together(pairs)
         outcomes = [simulator.step(action) for simulator, action in pairs]
         return Outcome(*map(np.array, zip(*outcomes, strict=True))), states
 
@@ -163,6 +168,10 @@ def local_copies(simulator: Simulator, size: int, reads_state: bool) -> Iterator
     with ExitStack() as stack:
         stack.callback(simulator.restore)
         copies = [simulator]
+        if isinstance(simulator, VectorSimulator):
+            copies += simulator.other_copies()[: size - 1]
+            for other in copies[1:]:
+                stack.callback(other.restore)
         while simulator.remake and len(copies) < size:
             copies.append(stack.enter_context(closing(replace(simulator, env=simulator.remake()))))
         yield GymVectorEnv(*copies, reads_state=reads_state)

@@ -37,7 +37,7 @@ class _Program(NamedTuple):
     replay: Replay
     jax_env: JaxEnv
     spaces: Spaces
-    fails: bool  # termination is failure
+    fails: bool  # the task has a failure rule
     batched: bool
 
 
@@ -80,9 +80,9 @@ def _run_seed(
         steps_left = jnp.where(begins, queue.limits[used], steps_left) - 1
         obs = jax_env.observe(state)
         action = explore(learner, learning.state.net, obs, draws, scales, index)
-        next_state, reward, terminated = jax_env.step(state, spaces.to_env(action))
-        ended = terminated | (steps_left == 0)
-        flags = terminated & fails, terminated, ended
+        next_state, reward, terminated, cut, failed = jax_env.advance(state, spaces.to_env(action))
+        ended = terminated | cut | (steps_left == 0)
+        flags = failed & fails, terminated, ended
         row = pack(obs, action, reward, jax_env.observe(next_state), *flags)[0]
         traced = jnp.concatenate([row, state[0], begins[None]])
         trace = jax.lax.dynamic_update_index_in_dim(trace, traced, index, 0)
@@ -168,7 +168,7 @@ class CompiledDriver:
     def _padded(self, starts: Starts) -> _Queue:
         starts = take(starts, slice(QUEUE))
         count = len(starts.seed)
-        states = np.zeros((QUEUE, len(self._program.jax_env.reset_low)), np.float32)
+        states = np.zeros((QUEUE, self._program.jax_env.state_size), np.float32)
         limits = np.zeros(QUEUE, np.int32)
         states[:count] = self._program.jax_env.first_states(starts)
         limits[:count] = np.minimum(starts.cut, self._cap)

@@ -16,7 +16,7 @@ from surefoot.envs.identity.variant import CLASS, RULE, digests, format_1_varian
 from surefoot.envs.inspection import built_in, declared, opaque_wrappers, wrappers
 from surefoot.envs.patching import OnlyWatched
 from surefoot.envs.simulator import Simulator
-from surefoot.envs.task import Task, open_simulator, resolve
+from surefoot.envs.task import DM_CONTROL, Task, open_simulator, resolve
 
 _MOST_NAMED = 6
 _ANOTHER_WAY = "From the same seed and actions, this environment goes another way than the run's."
@@ -63,7 +63,7 @@ def reopen_simulator(
         episode_cap=record.episode_cap,
     )
     simulator, task = _open(given, stored, compiled)
-    simulator.reopen = lambda: _open(given, stored, False)[0]
+    simulator.reopen = simulator.reopen and (lambda: _open(given, stored, False)[0])
     simulator.spaces = simulator.spaces.read_like(run.spaces)
     if record.failure == "none" and task.failure is None:
         simulator.forget("failure")
@@ -192,7 +192,7 @@ def _wrappers(run: Trained) -> list[str]:
 
 def can_reopen(record: TaskRecord) -> bool:
     """Whether a stored run's environment can be made without the user naming it."""
-    return record.registered and record.name in gym.registry
+    return record.registered and (record.name in gym.registry or record.name.startswith(DM_CONTROL))
 
 
 def _layout(spaces: Spaces) -> object:

@@ -15,6 +15,7 @@ import gymnasium as gym
 
 from surefoot.core.records import digest
 from surefoot.envs import known
+from surefoot.envs.gymnax_envs import GymnaxEnv
 from surefoot.envs.identity.parameters import (
     OF_THE_DISPLAY,
     assigned_in_use,
@@ -52,6 +53,8 @@ def variant_of(env: gym.Env, rule: Any, watched: bool = False) -> tuple[str, ...
     if is_gymnasiums(base):
         values[CLASS] = type(base).__module__  # which tells a task's versions apart
         values |= own_parameters(base) if steady else {}
+    elif isinstance(base, GymnaxEnv):
+        values |= base.description()
     else:
         values |= _without_blanks(parameters(base))
     model: Any = getattr(base, "model", None)

@@ -1,0 +1,1 @@
+"""A Gymnasium vector environment, taken as it is: each of its copies becomes a `Simulator`."""
