@@ -16,7 +16,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from surefoot.core import attributes
+from surefoot.core.arrays import Array
+from surefoot.core.attributes import numbers, read
 from surefoot.core.state_space import StateSpace
 from surefoot.envs import mujoco_state
 from surefoot.envs.restoring import AHEAD, check_observation, close, goes_on, moment
@@ -25,8 +26,10 @@ from surefoot.envs.simulator import Simulator
 _DEEPEST = 6
 _MOST_VISITED = 20_000  # attributes, of which a model's tables and logs can hold many
 _LARGEST = 1000  # numbers in one attribute
+_ALIASES = 32  # paths to one object that are examined; a constant such as None has thousands
 _LENGTHS = (7, 14, 25)  # of the episodes whose last steps are replayed
 _MOST_STEPS = 600
+_MOST_NAMED = 6
 _NOT_STATE = (gym.Space, gym.envs.registration.EnvSpec, gym.Wrapper, type, np.ndarray)
 _Values = dict[str, Any]
 
@@ -56,6 +59,9 @@ def discover(simulator: Simulator, steps: int) -> tuple[bool, str]:
         remarks += " The reset decides more than these hold, which a chosen start leaves to it."
     if search.cut_short:
         remarks += " The steps ran out, so some of them may not be needed."
+    if rest := [path for path in search.candidates if path not in paths]:
+        listed = ", ".join(rest[:_MOST_NAMED]) + ", ..." * (len(rest) > _MOST_NAMED)
+        remarks += f" Others change too, but no replay needed them: {listed}."
     return seen, (
         f"These attributes restored {len(search.moments)} states from mid-episode.{remarks} "
         f"Declare:\nstate_space=surefoot.StateSpace.of({', '.join(arguments)})"
@@ -67,28 +73,24 @@ class _Search:
         self._simulator, self._last_step, self.cut_short = simulator, simulator.steps + steps, False
         self._base, self._own = simulator.base, mujoco_state.paths(simulator.base)
         self._any_obs = copy.deepcopy(self._base.observation_space).sample()
-        self._holders: dict[str, dict[int, Any]] = defaultdict(dict)
-        self._pointers: set[str] = set()
-        first, self.moments = self._after_reset(0), []
-        for seed, length in enumerate(_LENGTHS):
-            if one := moment(
-                simulator, seed, min(length, max(steps // 8, 2)), lambda: self._read(first)
-            ):
-                self.moments.append(one)
-            self._note_pointers()
+        self._aliases: dict[str, list[set[str]]] = defaultdict(list)
+        first, longest = self._after_reset(0), max(steps // 8, 2)
+        found = (
+            moment(simulator, *at, self._read) for at in enumerate(np.minimum(_LENGTHS, longest))
+        )
+        self.moments = [one for one in found if one]
         others = [self._after_reset(len(_LENGTHS)), *(one.kept for one in self.moments)]
         again = self._after_reset(0)
 
         def carries(path: str) -> bool:
-            then, *later = (
-                attributes.numbers(v.get(path, np.nan)) for v in (first, again, *others)
-            )
+            then, *later = (numbers(v.get(path, np.nan)) for v in (first, again, *others))
             steady = all(now.shape == then.shape and np.isfinite(now).all() for now in later)
             # What a reset does not put back, such as a count of episodes, is never written to.
             return steady and (later[0] == then).all() and any((now != then).any() for now in later)
 
-        left_out = {*self._own, *self._pointers}
-        self.candidates = self._own + [p for p in first if p not in left_out and carries(p)]
+        self.candidates = self._own + [
+            p for p in first if p not in self._own and carries(p) and not self._points(p)
+        ]
 
     def replays(self, paths: Sequence[str], same_seed: bool, observed: bool) -> bool:
         """Whether these attributes restore every moment, and if `observed` its observation too."""
@@ -100,7 +102,7 @@ class _Search:
         with suppress(Exception):  # a part of a state may be one that the simulator cannot be in
             for one in self.moments:
                 seed = one.seed + (0 if same_seed else len(_LENGTHS))
-                state = attributes.numbers([one.kept[path] for path in paths])
+                state = numbers([one.kept[path] for path in paths])
                 simulator.state_space = StateSpace.of(*paths, observation=reader)
                 try:
                     obs = simulator.reset(seed, state)
@@ -128,30 +130,24 @@ class _Search:
 
     def _after_reset(self, seed: int) -> _Values:
         self._simulator.reset(seed)
-        self._note_pointers()
+        return self._read()
+
+    def _read(self) -> _Values:
+        values, aliases = _walk(self._base)
+        for path, others in aliases.items():
+            self._aliases[path].append(others)
         further = mujoco_state.paths(self._base, further=True)
-        return self._read([*self._own, *_walk(self._base)[0], *further])
+        named = {p: numbers(read(self._base, p)) for p in (*self._own, *further)}
+        return values | named
 
-    def _read(self, paths: Any) -> _Values:
-        values = {}
-        for path in paths:
-            with suppress(AttributeError, LookupError, TypeError):
-                values[path] = attributes.numbers(attributes.read(self._base, path))
-                holder = self._holder(path)
-                self._holders[path][id(holder)] = holder
-        return values
+    def _points(self, path: str) -> bool:
+        """Whether it leads through an entry of some table, now one and now another.
 
-    def _holder(self, path: str) -> Any:
-        return attributes.read(self._base, path.rpartition(".")[0]) if "." in path else self._base
-
-    def _note_pointers(self) -> None:
-        """A path that moves between lasting objects, such as a car's lane, must not be written."""
-        within_reach = _walk(self._base)[1]
-        for path, holders in self._holders.items():
-            with suppress(AttributeError, LookupError, TypeError):
-                now = self._holder(path)
-                if not isinstance(now, tuple) and (holders.keys() - {id(now)}) & within_reach:
-                    self._pointers.add(path)
+        Writing there, as to the position of a car's lane, would damage the table.
+        """
+        ends = (index for index, letter in enumerate(path) if letter == ".")
+        histories = (self._aliases.get(path[:end], [set()]) for end in ends)
+        return any(all(others) and not set.intersection(*others) for others in histories)
 
 
 def _observes(simulator: Simulator, paths: Sequence[str]) -> bool:
@@ -167,28 +163,31 @@ def _observes(simulator: Simulator, paths: Sequence[str]) -> bool:
     return True
 
 
-def _walk(base: Any) -> tuple[list[str], set[int]]:
-    """The shortest paths to the attributes that hold numbers, and the ids of the objects met."""
-    paths = []
-    queue, seen, left = deque([("", base)]), {id(base)}, _MOST_VISITED
+def _walk(base: Any) -> tuple[_Values, dict[str, set[str]]]:
+    """The numbers within reach by their shortest paths, and for each object its other paths."""
+    values, queue, left = {}, deque([("", base)]), _MOST_VISITED
+    names: dict[int, list[str]] = {id(base): [""]}
     while queue and left > 0:
         prefix, holder = queue.popleft()
         for name, value in islice(_members(holder), left):
             left -= 1
-            try:
-                if 0 < _size(value) <= _LARGEST:
-                    paths.append(prefix + name)
-            except (TypeError, ValueError, RuntimeError):
-                if id(value) not in seen and prefix.count(".") < _DEEPEST:
-                    seen.add(id(value))
-                    queue.append((f"{prefix}{name}.", value))
-    return paths, seen
+            if (found := _numbers(value)) is not None:
+                values[prefix + name] = found
+                continue
+            own = [] if isinstance(value, tuple) else names.setdefault(id(value), [])
+            if not own and prefix.count(".") < _DEEPEST:
+                queue.append((f"{prefix}{name}.", value))
+            own.append(prefix + name)
+    return values, {path: {*own} - {path} for own in names.values() for path in own[:_ALIASES]}
 
 
-def _size(value: Any) -> int:
-    if isinstance(value, Mapping):  # its entries are candidates one by one
-        raise TypeError
-    return value.size if isinstance(value, np.ndarray) else attributes.numbers(value).size
+def _numbers(value: Any) -> Array:
+    """None for what is no candidate as a whole. A dictionary's entries are, one by one."""
+    with suppress(TypeError, ValueError, RuntimeError):
+        size = value.size if isinstance(value, np.ndarray) else 1
+        if not isinstance(value, Mapping) and size <= _LARGEST:
+            return found if 0 < (found := numbers(value)).size <= _LARGEST else None
+    return None
 
 
 def _members(holder: Any) -> Iterator[tuple[str, Any]]:
@@ -196,8 +195,9 @@ def _members(holder: Any) -> Iterator[tuple[str, Any]]:
         return
     if type(holder).__module__.startswith(("matplotlib", "pygame", "logging", "dm_control.mujoco")):
         return
-    if isinstance(holder, list | tuple | deque):
-        yield from ((str(index), item) for index, item in enumerate(holder))
+    if isinstance(holder, list | tuple | deque):  # a long one is a log or a table
+        items = enumerate(holder if len(holder) <= _LARGEST else ())
+        yield from ((str(index), item) for index, item in items)
         return
     slots = getattr(type(holder), "__slots__", ())
     own = getattr(holder, "__dict__", {}) | {name: getattr(holder, name, None) for name in slots}

@@ -103,7 +103,8 @@ def _rule_holds(base: Any, layers: list[str]) -> bool:
 
 
 def _subclasses(cls: type) -> Iterator[type]:
-    for child in type.__subclasses__(cls):
+    children: list[type] = cls.__subclasses__()
+    for child in children:
         if child.__module__ != __name__:
             yield child
             yield from _subclasses(child)
