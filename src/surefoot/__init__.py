@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from surefoot.envs.task import Task as Task
     from surefoot.evaluation.evaluate import evaluate as evaluate
     from surefoot.evaluation.quality import risk_quality as risk_quality
+    from surefoot.evaluation.stress import stress as stress
     from surefoot.experiments.sweeps import reproduce as reproduce
     from surefoot.experiments.sweeps import sweep as sweep
     from surefoot.policies.export import export as export
     from surefoot.policies.policy import Decision as Decision
     from surefoot.policies.policy import Policy as Policy
     from surefoot.policies.policy import load as load
+    from surefoot.report.replay import replay as replay
     from surefoot.report.writing import write_report as write_report
     from surefoot.runs.run import Run as Run
     from surefoot.sb3.importing import import_sb3 as import_sb3
@@ -37,7 +39,9 @@ _HOMES = {
     "import_sb3": "sb3.importing",
     "load": "policies.policy",
     "risk_quality": "evaluation.quality",
+    "replay": "report.replay",
     "reproduce": "experiments.sweeps",
+    "stress": "evaluation.stress",
     "sweep": "experiments.sweeps",
     "train": "training.train",
     "write_report": "report.writing",

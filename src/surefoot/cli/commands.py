@@ -1,24 +1,29 @@
 """Each command's flags, the function that it calls, and how its result is shown."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from tyro.conf import Positional, UseAppendAction
+from tyro.conf import Positional
 
 import surefoot
-from surefoot.cli import output
-from surefoot.cli.flags import Common, Switch, TaskFlags, Unset, flags
+from surefoot.cli import output, testing
+from surefoot.cli.controllers import with_zips_read
+from surefoot.cli.flags import Common, PlantFlags, Switch, TaskFlags, Unset, flags
 from surefoot.cli.output import Result
 from surefoot.core.ensemble_settings import RebuildSettings
 from surefoot.core.report_settings import ReportSettings
 from surefoot.core.settings import CheckSettings, EvaluateSettings, Settings
+from surefoot.core.stress_settings import ReplaySettings, StressSettings
 from surefoot.sb3.settings import ImportSettings
 
 _MEASURES = ("episodes", "threshold", "steps_to_threshold", "curve", "noise")
+_STATUS = {"passed": 0, "failed": 3, "undecided": 4}  # 1 is an error, and 2 a bad flag
 
 
 @dataclass(kw_only=True)
-class Train(flags(Settings), TaskFlags, Common):  # type: ignore[misc]
+class Train(flags(Settings), PlantFlags, Common):  # type: ignore[misc]
     env: Positional[str]
     """A Gymnasium id, or module:factory."""
     out: Unset[str] = None
@@ -57,20 +62,79 @@ class Ensemble(flags(RebuildSettings, without=("ensemble",)), TaskFlags, Common)
 
 
 @dataclass(kw_only=True)
-class Evaluate(flags(EvaluateSettings), TaskFlags, Common):  # type: ignore[misc]
+class ControllerFlags(Common):
+    """What `evaluate` and `stress` share."""
+
     run: Positional[str]
-    """The run's folder."""
-    noise: UseAppendAction[tuple[str, ...]] = ()
-    """KIND:LEVEL or KIND:LEVEL,LEVEL,... for gaussian, linf, l2 or l0. May be repeated."""
+    """A run's folder, an SB3 zip, module:name of a function or an object, or random."""
+    against: Unset[tuple[str, ...]] = None
+    """Other controllers, named likewise, to compare on the same episodes."""
     env: Unset[str] = None
-    """module:factory, needed when the run did not come from a registered id."""
+    """A Gymnasium id or module:factory, needed unless a run came from a registered id."""
     vote: Unset[str] = None
     """module:function, needed when the run's vote was your own."""
 
-    show = staticmethod(output.show_evaluation)
+
+def _tested(function: Callable[..., Any], given: dict[str, Any]) -> Result:
+    """The result, which a run's report then shows too."""
+    from surefoot.report.writing import leave_report
+
+    with with_zips_read(given) as read:
+        result = function(**read)
+    if folder := result["setup"]["run"]:
+        with suppress(OSError):  # the run may be read-only
+            leave_report(surefoot.Run(folder))
+    return result
+
+
+@dataclass(kw_only=True)
+class Evaluate(flags(EvaluateSettings), PlantFlags, ControllerFlags):  # type: ignore[misc]
+    perturb: Unset[tuple[str, ...]] = None
+    """KIND:LEVEL for each of physics, push, actuator, delay, bias or a sensor noise, together."""
+    noise: Unset[tuple[str, ...]] = None
+    """KIND:LEVEL,LEVEL,... for gaussian, linf, l2 or l0. Each level gets a row of its own."""
+
+    show = staticmethod(testing.show_evaluation)
 
     def call(self, **given: Any) -> Result:
-        return surefoot.evaluate(**given)
+        return _tested(surefoot.evaluate, given)
+
+
+@dataclass(kw_only=True)
+class Stress(flags(StressSettings), PlantFlags, ControllerFlags):  # type: ignore[misc]
+    show = staticmethod(testing.show_stress)
+
+    def call(self, **given: Any) -> Result:
+        return _tested(surefoot.stress, given | {"progress": True})
+
+    def status(self, result: Result) -> int:
+        return _STATUS[result["verdict"]] if result["test"] else 0
+
+
+@dataclass(kw_only=True)
+class Replay(flags(ReplaySettings), Common):  # type: ignore[misc]
+    run: Positional[str]
+    """A run's folder, or a file of what evaluate or stress printed with --json."""
+    out: str = "replay.html"
+    """The page's file. Only an earlier page is replaced."""
+    env: Unset[str] = None
+    """module:factory, needed unless the environment is a registered id."""
+    failure_rule: Unset[str] = None
+    """module:function, needed when the failure rule was one."""
+    state_space: Unset[str] = None
+    """module:name of a surefoot.StateSpace, for wide starts and pushes."""
+    parameters: Unset[tuple[str, ...]] = None
+    """What physics scaled: attribute paths, or module:function."""
+    vote: Unset[str] = None
+    """module:function, needed when the run's vote was your own."""
+
+    show = staticmethod(testing.show_replay)
+
+    def call(self, **given: Any) -> Result:
+        return surefoot.replay(**given)
+
+    def status(self, result: Result) -> int:
+        return 0 if result["exact"] else 1
 
 
 @dataclass(kw_only=True)

@@ -1,13 +1,18 @@
 """Flags that commands share, and flags made from a group of settings."""
 
 import dataclasses
+import re
 import typing
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
 import tyro
 
+from surefoot.core.conditions import HIGHEST
+
 _PARSED_LATER = ("starts", "selection", "vote", "policy", "ent_coef")  # may name code, or a number
+_SEVERAL = ("perturb", "noise", "against", "kinds", "parameters", "data", "envs", "methods")
 
 T = TypeVar("T")
 Unset = Annotated[T | None, tyro.conf.DisallowNone, tyro.conf.arg(help_behavior_hint="")]
@@ -22,6 +27,10 @@ class Common:
     json: Switch = False
     """Print the result alone, as JSON."""
 
+    def status(self, result: Mapping[str, Any]) -> int:
+        """The exit status."""
+        return 0 if result.get("ok", True) else 1
+
 
 @dataclass(kw_only=True)
 class TaskFlags:
@@ -31,6 +40,41 @@ class TaskFlags:
     """terminated, none, or module:function. Known environments have theirs built in."""
     state_space: Unset[str] = None
     """module:name of a surefoot.StateSpace, or none."""
+
+
+@dataclass(kw_only=True)
+class PlantFlags(TaskFlags):
+    """Those of a command that can perturb it."""
+
+    parameters: Unset[tuple[str, ...]] = None
+    """What physics scales: attribute paths such as pump.lag, or module:function."""
+
+
+def gathered(argv: list[str], command: type) -> list[str]:
+    """The arguments, with all values of each flag that takes several behind one mention of it."""
+    names = {f"--{field.name}" for field in dataclasses.fields(command) if field.name in _SEVERAL}
+    end = argv.index("--") if "--" in argv else len(argv)
+    rest: list[str] = []
+    lists: dict[str, list[str]] = {}
+    flag, fresh = "", False
+    for word in argv[:end]:
+        name, equals, value = word.partition("=")
+        if name in names:
+            lists.setdefault(name, []).extend([value] if equals else [])
+            flag, fresh = "" if equals else name, True
+        elif flag and not word.startswith("-") and (fresh or _goes_on(flag, word)):
+            lists[flag].append(word)
+            fresh = False
+        else:
+            rest.append(word)
+            flag = ""
+    return [*rest, *(word for name, own in lists.items() for word in (name, *own)), *argv[end:]]
+
+
+def _goes_on(flag: str, word: str) -> bool:
+    """A run's folder may follow a perturbation, and is not taken for another."""
+    is_spec = word.lower() in HIGHEST or re.match(r"[^:/]+:[-+.\d]", word)
+    return flag not in ("--perturb", "--noise") or bool(is_spec)
 
 
 def flags(group: type, without: tuple[str, ...] = ()) -> Any:
@@ -48,7 +92,9 @@ def flags(group: type, without: tuple[str, ...] = ()) -> Any:
 def _default(field: dataclasses.Field[Any]) -> str:
     if follows := field.metadata["follows"]:
         return f"(default: follows {follows})"
-    if field.default is None or any(w in field.metadata["help"] for w in ("Unset:", "By default")):
+    if field.default in (None, ()) or any(
+        w in field.metadata["help"] for w in ("Unset:", "By default")
+    ):
         return ""
     shown = " ".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
     return f"(default: {shown})"

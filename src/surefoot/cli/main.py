@@ -16,7 +16,9 @@ from surefoot.core.errors import SurefootError, explaining_memory, suggestion
 COMMANDS = {
     "train": "Train a policy, build its ensemble and measure it",
     "ensemble": "Build or rebuild the ensemble of one run, or of several together",
-    "evaluate": "Measure a stored policy on fresh episodes, with or without sensor noise",
+    "evaluate": "Measure any controller on fresh episodes, perturbed or against others",
+    "stress": "Find where a controller breaks, and test whether it meets its limits",
+    "replay": "Repeat one failure, and draw it on a page",
     "report": "Write one self-contained page about runs or sweeps",
     "import-sb3": "Turn an SB3 zip, or a folder of its checkpoints, into a run",
     "export": "Write the delivered policy as one ONNX graph, or as a copy without the log",
@@ -103,10 +105,11 @@ def _prints_to_stderr() -> Iterator[None]:
 def _run(name: str, argv: list[str]) -> int:
     import tyro
 
-    from surefoot.cli import commands
+    from surefoot.cli import commands, flags
     from surefoot.core import runtime
 
     kind = getattr(commands, name.title().replace("-", ""))
+    argv = flags.gathered(argv, kind)
     with terminal.printing(), terminal.inert_complaints(argv):
         command = tyro.cli(kind, args=argv, prog=f"surefoot {name}", description=COMMANDS[name])
     given = {k: v for k, v in vars(command).items() if v is not None and k != "json"}
@@ -120,7 +123,7 @@ def _run(name: str, argv: list[str]) -> int:
             print(_as_json(result))
         else:
             command.show(result, terminal.console())
-    return 0 if result.get("ok", True) else 1
+    return command.status(result)
 
 
 def _as_json(result: object) -> str:

@@ -63,9 +63,9 @@ class Setup(TypedDict):
     policy: int | str | None  # None for a controller that is not a run's own policy
     env: str
     registered: bool
+    failure: str  # the kind of failure rule
     episode_cap: int
     compiled: bool
-    centre: list[float]
     deviations: dict[str, list[float]] | None
     tapes: list[str]  # what such a controller did in the first failures, compressed
 
@@ -197,8 +197,21 @@ class Calibration(TypedDict, total=False):
     reliability: list[ReliabilityBin]
 
 
-class RiskQuality(TypedDict, total=False):
-    """The result of `risk_quality`. The keys from `miss_rate` on come only with one."""
+class Alarms(TypedDict, total=False):
+    """How a threshold on the risk did."""
+
+    threshold: float
+    notice: int
+    failing_episodes: int
+    missed: float | None
+    missed_interval: Interval | None
+    safe_episodes: int
+    false_alarms: float | None
+    false_alarms_interval: Interval | None
+
+
+class RiskQuality(Alarms, total=False):
+    """The result of `risk_quality`. It has the keys of `Alarms` only with a `miss_rate`."""
 
     auroc: float | None
     calibration_error: float
@@ -210,12 +223,7 @@ class RiskQuality(TypedDict, total=False):
     horizon: int
     steps: int
     miss_rate: float | None
-    threshold: float
-    failing_episodes: int
-    missed: float | None
-    missed_interval: Interval | None
-    false_alarms: float | None
-    false_alarms_interval: Interval | None
+    whole_episodes: Alarms
 
 
 Validated = TypedDict(

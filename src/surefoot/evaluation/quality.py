@@ -17,7 +17,7 @@ from surefoot.ensemble.voting import VoteFunction
 from surefoot.envs.identity.reopening import reopen_simulator
 from surefoot.envs.rollouts import draw_starts
 from surefoot.envs.task import EnvLike, Task
-from surefoot.evaluation.evaluate import count_test_steps
+from surefoot.evaluation.filing import count_test_steps
 from surefoot.policies.policy import load
 from surefoot.runs.run import Run, RunLike
 from surefoot.safety.calibration import (

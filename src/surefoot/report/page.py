@@ -3,14 +3,24 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import jinja2
+from markupsafe import Markup
 
 from surefoot.report import wording
 from surefoot.report.privacy import shareable
 from surefoot.report.schema import Failed, Figure, Table
 from surefoot.runs.files import write_atomically
 from surefoot.runs.ownership import is_foreign
+
+
+class Picture(NamedTuple):
+    """An image that the page holds within itself."""
+
+    title: str
+    source: Markup  # a `data:` address
+    note: str
 
 
 @dataclass(kw_only=True)
@@ -27,6 +37,7 @@ class Section:
     failed: list[Failed] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
     making: dict[str, str] = field(default_factory=dict)  # how a run's policy came about, by label
+    pictures: list[Picture] = field(default_factory=list)
     figures: list[Figure] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)  # why some figures are not shown
     details: list[Table] = field(default_factory=list)  # folded away
