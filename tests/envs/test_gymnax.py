@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from flax import struct
 from gymnax.environments import environment, spaces
-from gymnax.wrappers.purerl import FlattenObservationWrapper, LogWrapper
+from gymnax.wrappers.purerl import FlattenObservationWrapper, GymnaxWrapper, LogWrapper
 
 import surefoot
 from surefoot import SurefootError, Task
@@ -96,6 +96,19 @@ def test_both_paths_run_the_same_episodes_and_a_cap_replaces_the_limit():
         assert len(one.obs) == 8
         assert not one.failed.any()
         np.testing.assert_allclose(one.next_obs, other.next_obs, atol=1e-6)
+
+
+def test_a_wrappers_state_is_kept_in_the_type_that_its_steps_give_it():
+    class Halves(GymnaxWrapper):
+        def reset(self, key, params):
+            obs, state = self._env.reset(key, params)
+            return obs, (state, 0)
+
+        def step(self, key, state, action, params):
+            obs, inner, _, *rest = self._env.step(key, state[0], action, params)
+            return obs, (inner, state[1] + 0.5), state[1], *rest
+
+    assert episodes(Task(Halves(Walk())), 0)[0].reward.tolist() == [0, 0.5, 1, 1.5, 2, 2.5]
 
 
 def test_a_rule_is_compiled_if_it_is_array_code_and_else_runs_in_python():

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from gymnasium.envs.mujoco import MujocoEnv
 from gymnasium.envs.mujoco.ant_v5 import AntEnv
-from gymnasium.envs.mujoco.humanoid_v5 import HumanoidEnv
+from gymnasium.envs.mujoco.humanoidstandup_v5 import HumanoidStandupEnv
 
 import surefoot
 from surefoot import StateSpace, SurefootError, Task
@@ -236,7 +236,7 @@ def test_a_mujoco_subclass_needs_no_declaration(xml):
     assert simulator.parameters is not None
 
 
-@pytest.mark.parametrize("kind", [AntEnv, HumanoidEnv])
+@pytest.mark.parametrize("kind", [AntEnv, HumanoidStandupEnv])
 def test_contacts_do_not_cost_a_robot_its_state_space(kind):
     simulator, found = checked(type("Mine", (kind,), {})())
     assert not found.doubts

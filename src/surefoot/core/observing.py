@@ -4,6 +4,7 @@ import ast
 import copy
 import inspect
 import math
+import re
 import sys
 import textwrap
 from collections.abc import Callable
@@ -20,6 +21,7 @@ _USUAL_NAMES = (
     *("_get_obs", "get_obs", "_get_observation", "get_observation", "_get_ob"),
     *("_observe", "observe", "_observation", "observation", "_obs"),
 )
+_NO_SENSOR = re.compile("reset|render|info|mask|close")
 PASS_OBSERVATION = (
     "Pass `observation=` to `StateSpace.of`: a function from the unwrapped environment to its "
     "observation, or the name of such a method."
@@ -75,12 +77,19 @@ def _of_dm_control(env: Any) -> Any:
 
 @lru_cache(256)
 def _reader(cls: type, paths: tuple[str, ...]) -> Reader | None:
-    """The expression that `reset` returns, or else a method with one of the usual names."""
+    """The expression that `reset` returns, or else a method that it seems to call for it."""
     for name in ("reset", "reset_model"):
         if reader := _returned_by(inspect.unwrap(getattr(cls, name, cls)), paths):
             return reader
-    methods = (getattr(cls, name, None) for name in _USUAL_NAMES)
+    reset, step = (_names_in(getattr(cls, name, None)) for name in ("reset", "step"))
+    shared = [name for name in reversed(reset) if name in step and not _NO_SENSOR.search(name)]
+    methods = (getattr(cls, name, None) for name in (*_USUAL_NAMES, *shared))
     return next((m for m in methods if inspect.isfunction(m) and _takes_only_self(m)), None)
+
+
+def _names_in(method: Any) -> tuple[str, ...]:
+    """Bytecode is there even where the source is not, as at Python's prompt."""
+    return inspect.unwrap(method).__code__.co_names if inspect.isfunction(method) else ()
 
 
 def _takes_only_self(method: Callable[..., Any]) -> bool:

@@ -43,10 +43,12 @@ class GymnaxEnv(gym.Env):
         self.time_limit = limit if limit > 1 else None  # 1 is what gymnax's base class leaves
         self._reset = jit32(partial(_reset, env))
         self._step = jit32(partial(_step, _without_reset(env), bool(self.time_limit)))
-        with jax.enable_x64(False):
-            self.shapes = jax.eval_shape(self._reset, self.params, np.uint32(0))
-        self.observation_space = _space(env.observation_space(self.params), self.shapes[2])
         self.action_space = _space(env.action_space(self.params))
+        action = copy.deepcopy(self.action_space).sample()
+        with jax.enable_x64(False):  # a reset may write 0 where steps then put a float
+            first = jax.eval_shape(self._reset, self.params, np.uint32(0))
+            self.shapes = jax.eval_shape(self._step, self.params, first, action)[0]
+        self.observation_space = _space(env.observation_space(self.params), self.shapes[2])
         fails = type(self._layers[-1]).__module__ == "gymnax.environments.classic_control.cartpole"
         self.failure_rule = getattr(env, "failure_rule", "terminated" if fails else None)
 
@@ -126,7 +128,7 @@ class Compiled:
 
     def _pack(self, carry: Any) -> Array:
         leaves = zip(jax.tree.leaves(carry), self._shapes, strict=True)
-        blocks = [_packed(leaf.astype(shape.dtype)) for leaf, shape in leaves]
+        blocks = [_packed(jnp.broadcast_to(x, like.shape).astype(like.dtype)) for x, like in leaves]
         for part in self._spaces.observation:
             value = reduce(getitem, part.path, carry[2])
             blocks.append(jnp.ravel(value == jnp.arange(part.size) if part.categories else value))

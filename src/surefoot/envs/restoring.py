@@ -89,6 +89,8 @@ def check_observation(simulator: Simulator) -> None:
         wanted = numbers(base.reset(seed=0)[0])
         simulator.resets += 1
     again = [numbers(space.set(base, simulator.state())) for _ in range(_READINGS)]
+    if has_mujoco(base) and base.data.ncon and wanted.shape == again[0].shape:
+        wanted = np.where(wanted, wanted, again[0])  # a reset leaves contact forces at zero
     if not _within_noise(wanted, again) or (moved and _stale(simulator, state)):
         raise UnknownObservation(
             f"The observation that Surefoot works out for a state of {type(base).__name__} is not "
