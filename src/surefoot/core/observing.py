@@ -9,6 +9,7 @@ import sys
 import textwrap
 from collections.abc import Callable
 from functools import lru_cache
+from tokenize import TokenError
 from typing import Any
 
 from surefoot.core import attributes
@@ -102,7 +103,9 @@ def _returned_by(method: Any, paths: tuple[str, ...]) -> Reader | None:
         definition: Any = ast.parse(textwrap.dedent(inspect.getsource(method))).body[0]
         *before, last = definition.body
         code, own = method.__code__, definition.args.args[0].arg
-    except (OSError, TypeError, SyntaxError, AttributeError, IndexError):
+    except (OSError, TypeError, SyntaxError, TokenError, AttributeError, IndexError):
+        return None
+    if definition.name != code.co_name:  # the file has been edited since it was imported
         return None
     if not (isinstance(last, ast.Return) and (value := last.value)):
         return None
