@@ -98,7 +98,7 @@ class Endless(Drift):
 
 def test_an_endless_episode_is_capped_and_the_summary_says_so(tmp_path):
     run = surefoot.train(Endless, out=tmp_path, **drift.QUICK | {"eval_episodes": 2})
-    assert run.ledger["evaluation"] == 2000
+    assert run.ledger["evaluation"] == 4000  # two of the policy, and two of random actions
     assert any("at most 1,000 steps" in note for note in run.summary["notes"])
 
 
