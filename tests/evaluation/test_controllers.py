@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 
 import gymnasium as gym
 import numpy as np
@@ -12,10 +11,6 @@ from surefoot import SurefootError, evaluate
 from surefoot.cli.main import main
 from surefoot.core.arrays import stream
 from surefoot.core.records import own_starts
-from surefoot.envs.rollouts import rollout
-from surefoot.envs.task import Task, open_simulator
-from surefoot.envs.vector import JaxVectorEnv
-from surefoot.evaluation.controllers import controller_of
 
 POLE = {"env": "CartPole-v1", "episode_cap": 60}
 
@@ -75,9 +70,8 @@ def test_an_sb3_model_acts_through_its_vecnormalize_and_so_does_its_zip(tmp_path
 
 def test_a_loaded_policy_needs_no_env_and_its_fallback_acts(pole_copy):
     short = {"episodes": 4, "episode_cap": 60}
-    assert evaluate(surefoot.load(pole_copy), **short) == evaluate(pole_copy, **short) | {
-        key: evaluate(surefoot.load(pole_copy), **short)[key] for key in ("policy", "setup")
-    }
+    plain = evaluate(pole_copy, **short)["returns"]
+    assert evaluate(surefoot.load(pole_copy).predict, **short)["returns"] == plain
     pid, before = Integrator(), len(surefoot.Run(pole_copy).manifest.results["evaluations"])
     guarded = surefoot.load(pole_copy, fallback=pid, constraint=lambda obs, action: False)
     result = evaluate(guarded, **short)
@@ -101,14 +95,19 @@ def test_rivals_meet_the_same_starts_and_disturbances(pole_copy):
     assert len(result["failures"]) == round(10 * result["failure_rate"])
 
 
-def test_a_run_acts_alike_in_a_task_that_is_read_otherwise(pendulum_run):
-    simulator, starts = open_simulator(Task("Pendulum-v1")), own_starts(3, 0, stream(0, "test"))
-    returns = []
-    for action in (simulator.spaces.action, replace(simulator.spaces.action, anchored=True)):
-        simulator.spaces = replace(simulator.spaces, action=action)
-        driver = controller_of(pendulum_run).drive(JaxVectorEnv(simulator, 3))
-        returns.append(rollout(driver, driver, starts.cut_at(20)).returns)
-    np.testing.assert_allclose(*returns, rtol=1e-5)
+def test_runs_that_read_the_task_differently_act_alike_as_subject_and_rival(
+    pole_copy, tiny, tmp_path
+):
+    late = surefoot.train("CartPole-v1", out=tmp_path / "late", perturb="delay:1", **tiny)
+    assert late.manifest.spaces != pole_copy.manifest.spaces
+    same = {"perturb": "delay:1", "episodes": 8, "episode_cap": 60}
+    assert surefoot.replay(late, out=tmp_path / "fall.html", video=False)["exact"]
+    one, other = (
+        evaluate(late, against=pole_copy, **same),
+        evaluate(pole_copy, against=late, **same),
+    )
+    assert one["returns"] == other["against"][0]["returns"]
+    assert other["returns"] == one["against"][0]["returns"] != one["returns"]
 
 
 def test_other_processes_change_nothing_even_where_a_copy_would_differ(monkeypatch):

@@ -1,5 +1,6 @@
 import json
 
+import msgspec
 import numpy as np
 import pytest
 from scipy import optimize, stats
@@ -62,6 +63,7 @@ def test_it_says_what_it_skipped_and_what_never_broke(stressed):
     assert list(stressed["skipped"]) == ["push"]
     assert "state_space" in stressed["skipped"]["push"]
     assert (stressed["verdict"], stressed["test"]) == ("undecided", None)
+    assert msgspec.json.encode(stressed)  # which takes no number of NumPy's
 
 
 def test_a_level_means_the_same_to_evaluate(stressed):
@@ -153,7 +155,7 @@ def test_the_exit_status_suits_a_ci_job(flags, status, first, capsys):
 
 
 def test_a_run_keeps_its_result_and_counts_the_steps_apart(pole_copy, capsys):
-    flags = "--episode-cap 12 --kinds delay push --json"
+    flags = "--episode-cap 12 --kinds delay l2 --min-return 5 --json"
     assert main(["stress", str(pole_copy.path), *flags.split()]) == 0
     result, after = json.loads(capsys.readouterr().out), surefoot.Run(pole_copy)
     assert after.manifest.results["stress"]["breaking_points"] == result["breaking_points"]

@@ -14,6 +14,7 @@ from surefoot.cli.main import main
 from surefoot.envs.names import names_of
 from surefoot.envs.task import open_simulator
 from surefoot.report import page, video
+from surefoot.training.logged.columns import find_columns
 
 ROUGH = ["physics:0.3", "push:0.5", "actuator:0.2", "delay:1,2", "bias:0.1", "l2:0.1"]
 
@@ -123,3 +124,9 @@ def test_mujoco_without_opengl_still_gives_a_page(out, drawn, monkeypatch):
 def test_mujocos_names_follow_gymnasiums_tables(env, index, name, motor):
     observations, actions = names_of(open_simulator(Task(env)))
     assert (observations[index], actions[0]) == (name, motor)
+
+
+def test_a_table_may_use_a_known_tasks_names():
+    header = ["push", "reward", "Pole angle (rad)", "pole angular velocity", "cart velocity"]
+    columns = find_columns([*header, "cart position"], open_simulator(Task("CartPole-v1")), "")
+    assert (columns.obs, columns.action) == ([5, 4, 2, 3], [0])

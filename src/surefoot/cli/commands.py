@@ -1,8 +1,10 @@
 """Each command's flags, the function that it calls, and how its result is shown."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 from tyro.conf import Positional
@@ -82,8 +84,9 @@ def _tested(function: Callable[..., Any], given: dict[str, Any]) -> Result:
     with with_zips_read(given) as read:
         result = function(**read)
     if folder := result["setup"]["run"]:
-        with suppress(OSError):  # the run may be read-only
-            leave_report(surefoot.Run(folder))
+        with suppress(OSError):  # the run may be read-only, or have no report
+            had_curves = b"<svg" in Path(folder, "report.html").read_bytes()
+            leave_report(surefoot.Run(folder), math.inf if had_curves else 0)
     return result
 
 

@@ -54,6 +54,7 @@ class Search:
     def __init__(self, scale: Scale, rng: np.random.Generator) -> None:
         self.scale, self._rng = scale, rng
         self.levels, self.episodes = np.zeros(0), NO_EPISODES
+        self.ended = False  # by its caller
         ends = math.log(scale.lowest) - 1, math.log(scale.highest) + 2
         self._grid = np.arange(*ends, _STEP, dtype="f4") + _STEP / 2
         self._evidence: Array = 0.0  # of the failures: (grid, slopes, plateaus, nominal rates)
@@ -102,8 +103,8 @@ class Search:
     @property
     def settled(self) -> bool:
         """Whether more episodes would add little."""
-        if not self._beliefs:
-            return False
+        if self.ended or not self._beliefs:
+            return self.ended
         low, high = (min(level, self.scale.highest) for level in self._quantiles(0.025, 0.975))
         return high <= _TIGHT * low
 

@@ -38,7 +38,7 @@ _FREE = ("x", "y", "z", "qw", "qx", "qy", "qz"), ("x", "y", "z", "roll", "pitch"
 def names_of(simulator: Simulator) -> tuple[list[str], list[str]]:
     """An observation's and an action's: the user's, or else a known task's, or else positions."""
     spaces = simulator.spaces
-    known = _built_in(simulator.base) if simulator.replayable else ((), ())
+    known = built_in_names(simulator)
     return (
         _chosen("observation", simulator.observation_names, known[0], spaces.observation),
         _chosen("action", simulator.action_names, known[1], [spaces.action]),
@@ -60,8 +60,9 @@ def _chosen(
     return [*map(str, given)] or list(known if len(known) == len(plain) else plain)
 
 
-def _built_in(base: Any) -> tuple[Sequence[str], Sequence[str]]:
-    if not is_gymnasiums(base):
+def built_in_names(simulator: Simulator) -> tuple[Sequence[str], Sequence[str]]:
+    """A known task's, unless a wrapper may have changed their meaning. They may be too few."""
+    if not (simulator.replayable and is_gymnasiums(base := simulator.base)):
         return (), ()
     mujoco = sys.modules.get("mujoco")
     if mujoco and isinstance(getattr(base, "model", None), mujoco.MjModel):

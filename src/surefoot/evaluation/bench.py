@@ -1,15 +1,10 @@
-"""Controllers on a simulator, with other processes that take a share of the episodes.
+"""Controllers on a simulator: the units of its perturbations, and the count of its steps."""
 
-Each process plays whole episodes with its own copies of both, so no message passes at a step. An
-episode follows from its start alone, so results do not depend on who played it.
-"""
-
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from functools import partial
-from itertools import accumulate, islice, takewhile
+from itertools import accumulate, chain, islice, takewhile
 
 import numpy as np
 
@@ -20,12 +15,12 @@ from surefoot.core.results import Failure, Setup
 from surefoot.envs.copies import open_plant
 from surefoot.envs.deviations import Deviations, deviations_of
 from surefoot.envs.identity.reopening import reopen_simulator
-from surefoot.envs.processes import Workers
 from surefoot.envs.rollouts import rollout
 from surefoot.envs.simulator import Simulator
 from surefoot.envs.spaces import adopt_mask, centre_sensors
 from surefoot.envs.task import Task, open_simulator
 from surefoot.evaluation.controllers import RANDOM, Controller
+from surefoot.evaluation.crew import Crew
 from surefoot.evaluation.playing import TAPE_BYTES, Failed, Job, Played, Player, joined
 from surefoot.runs.run import Run
 
@@ -38,6 +33,7 @@ _WORTH_PROCESSES = 20_000  # steps
 def simulator_for(run: Run | None, task: Task, compiled: bool) -> Iterator[Simulator]:
     """The simulator of a run, or of a controller that has none."""
     if run:
+        compiled &= not run.manifest.spaces.recent_actions  # a JAX environment has no room for them
         simulator = reopen_simulator(run.manifest, task, compiled, any_variant=True)
     elif task.env is None:
         raise SurefootError(
@@ -69,19 +65,17 @@ class Bench:
         self.simulator, self.controllers = simulator, controllers
         self.steps = self.episodes = 0
         self.deviations: Deviations | None = None
-        self._processes, self._asked, self._stack = processes, asked, ExitStack()
-        self._foreign = [who for who, each in enumerate(controllers) if each.foreign]
+        self._unhired, self._asked, self._stack = processes - 1, asked, ExitStack()
         self._player: Player | None = None
-        self._helpers: list[tuple[ThreadPoolExecutor, Future[bool]]] | None = None
+        self._crew = Crew(self._play_here)
+        trials = (processes > 1) * (processes + 1) * sum(each.foreign for each in controllers)
+        self.overhead = trials * _TRIAL  # the most steps that it takes beyond those of its jobs
 
     def close(self) -> None:
         """End the other processes, and close the simulator's copies."""
-        self._stack.close()
-
-    @property
-    def overhead(self) -> int:
-        """The most steps that it may take beyond those of its jobs."""
-        return (self._processes > 1) * (self._processes + 1) * _TRIAL * len(self._foreign)
+        with self._stack:
+            self._crew.close()
+        self.steps += sum(self._crew.trial_lengths)
 
     def measure_units(self, noise_units: str, most_steps: float = _WANDERED) -> None:
         """Take deviations over the run's log, or else over random actions' episodes.
@@ -113,35 +107,22 @@ class Bench:
 
     def play(self, jobs: Sequence[Job]) -> list[Played]:
         """Each job's result."""
-        total = sum(len(job.starts.seed) for job in jobs)
-        if self._helpers is None and self._processes > 1 and self._pays(jobs):
-            self._helpers = self._hire()
-        helpers = self._helpers or []
-        size = -(-total // (2 * len(helpers) + 2)) if helpers else total
-        cuts = [_cuts(len(job.starts.seed), size) for job in jobs]
-        pieces = [job.part(rows) for job, own in zip(jobs, cuts, strict=True) for rows in own]
-        waiting, done = deque(enumerate(pieces)), {}
-
-        def drain(play: Callable[[Job], Played]) -> None:
-            for index, piece in _emptying(waiting):
-                done[index] = play(piece)
-
-        def join_in(worker: int, ready: Future[bool]) -> None:
-            if ready.result():
-                drain(partial(self._play_in, worker))
-
-        shifts = [thread.submit(join_in, i, ready) for i, (thread, ready) in enumerate(helpers)]
-        try:
-            drain(self._play_here)
-        finally:
-            waiting.clear()
-        for shift in shifts:
-            if not shift.cancel():  # a process that is still starting is not waited for
-                shift.result()
+        shareable = sum(len(job.starts.seed) for job in jobs if self._shareable(job))
+        expected = self.steps + shareable * self.steps / max(self.episodes, 1)
+        if self._unhired and shareable and (self._asked or expected > _WORTH_PROCESSES):
+            self._hire()
+        size = -(-shareable // (2 * len(self._crew)))
+        split = [
+            _pieces(job, size) if len(self._crew) > 1 and self._shareable(job) else [job]
+            for job in jobs
+        ]
+        pieces = dict(enumerate(chain.from_iterable(split)))
+        own = {key: piece for key, piece in pieces.items() if not self._shareable(piece)}
+        done = self._crew.play(own, {key: job for key, job in pieces.items() if key not in own})
         self.steps += sum(int(played.episodes.lengths.sum()) for played in done.values())
-        self.episodes += total
-        in_order = (done[index] for index in range(len(pieces)))
-        return [joined([*islice(in_order, len(own))]) for own in cuts]
+        self.episodes += sum(len(job.starts.seed) for job in jobs)
+        in_order = map(done.__getitem__, pieces)
+        return [joined([*islice(in_order, len(parts))]) for parts in split]
 
     def listed(self, failed: Sequence[Failed]) -> tuple[list[Failure], Setup]:
         """The first controller's failures as a result holds them, and what repeats them."""
@@ -160,77 +141,27 @@ class Bench:
             "tapes": [each.tape for each, _ in kept] if subject.policy is None else [],
         }
 
-    def _pays(self, jobs: Sequence[Job]) -> bool:
-        """Networks on a JAX environment are done before a process has started."""
-        slow = [
-            len(job.starts.seed)
-            for job in jobs
-            if job.who in self._foreign or "physics" in job.levels or not self.simulator.jax_env
-        ]
-        typical = self.steps / max(self.episodes, 1)
-        return bool(slow) and (self._asked or self.steps + sum(slow) * typical > _WORTH_PROCESSES)
+    def _shareable(self, job: Job) -> bool:
+        """Other processes have no JAX environment. It is done before they have started."""
+        return not self.simulator.jax_env or "physics" in job.levels
+
+    def _hire(self) -> None:
+        start = own_starts(1, 0, stream(0, "trial")).cut_at(_TRIAL)
+        trials = [Job(who, start) for who, each in enumerate(self.controllers) if each.foreign]
+        self._crew.hire(self._unhired, self.simulator, self._recipe(), trials, self._asked)
+        self._unhired = 0
+
+    def _recipe(self) -> Callable[[Simulator], Player]:
+        return partial(Player, [replace(c, run=None) for c in self.controllers], self.deviations)
 
     def _play_here(self, job: Job) -> Played:
         if self._player is None:
-            player = Player(*Player.recipe(self.controllers), self.deviations, self.simulator)
-            self._player = self._stack.enter_context(player)
-        return self._player(job, job.who in self._foreign)
-
-    def _play_in(self, worker: int, job: Job) -> Played:
-        self._workers.send(worker, "work", job, job.who in self._foreign)
-        return self._workers.receive(worker)
-
-    def _hire(self) -> list[tuple[ThreadPoolExecutor, Future[bool]]]:
-        """Start the processes. One whose copy of a controller acts otherwise gets no work."""
-        import cloudpickle
-
-        start = own_starts(1, 0, stream(0, "trial")).cut_at(_TRIAL)
-        trials = [Job(who, start) for who in self._foreign]
-
-        def tried(play: Callable[[Job], Played]) -> list[float]:
-            episodes = [play(trial).episodes for trial in trials]
-            self._extra += [int(each.lengths[0]) for each in episodes]
-            return [float(column[0]) for each in episodes for column in each]
-
-        self._extra: list[int] = []
-        self._stack.callback(lambda: setattr(self, "steps", self.steps + sum(self._extra)))
-        expected = tried(self._play_here)
-        repeats = expected == tried(self._play_here)
-        try:
-            recipe = cloudpickle.dumps(
-                partial(Player, *Player.recipe(self.controllers), self.deviations)
-            )
-        except Exception as error:
-            if not self._asked:
-                return []
-            raise SurefootError(
-                f"A controller cannot be sent to other processes ({error}). Leave `n_envs` out."
-            ) from error
-        if not (repeats or self._asked):
-            return []
-
-        def begin(worker: int) -> bool:
-            with suppress(*() if self._asked else (Exception,)):
-                self._workers.send(worker, "attach", recipe)
-                self._workers.receive(worker)
-                return not repeats or expected == tried(partial(self._play_in, worker))
-            return False
-
-        threads = [ThreadPoolExecutor(1) for _ in range(self._processes - 1)]
-        for thread in threads:
-            self._stack.callback(thread.shutdown, cancel_futures=True)
-        self._workers = self._stack.enter_context(closing(Workers(self.simulator, len(threads))))
-        return [(thread, thread.submit(begin, i)) for i, thread in enumerate(threads)]
+            self._player = self._stack.enter_context(self._recipe()(self.simulator))
+        return self._player(job)
 
 
-def _cuts(count: int, size: int) -> list[slice]:
-    """Equal pieces of about `size`."""
+def _pieces(job: Job, size: int) -> list[Job]:
+    """Equal ones of about `size` episodes."""
+    count = len(job.starts.seed)
     edges = np.linspace(0, count, max(round(count / size), 1) + 1).astype(int).tolist()
-    return [*map(slice, edges, edges[1:])]
-
-
-def _emptying(queue: deque[tuple[int, Job]]) -> Iterator[tuple[int, Job]]:
-    """Its items, of which other threads take some."""
-    with suppress(IndexError):
-        while True:
-            yield queue.popleft()
+    return [job.part(rows) for rows in map(slice, edges, edges[1:])]

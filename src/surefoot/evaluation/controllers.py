@@ -66,6 +66,9 @@ def controller_of(
         given = imported(given)
         if isinstance(given, str) and given == "random":
             return RANDOM
+    owner = getattr(given, "__self__", None)
+    if (isinstance(owner, Policy) or _is_sb3(owner)) and given.__name__ == "predict":
+        given = owner
     if isinstance(given, str | os.PathLike):
         return stored_controller(Run(given), policy, vote)
     if policy != "delivered" or vote is not None:
@@ -81,9 +84,6 @@ def controller_of(
             f"{reprlib.repr(given)} is no controller. Pass a run, a loaded policy, an object with "
             "SB3's `predict`, a function from one observation to one action, or 'random'."
         )
-    owner = getattr(given, "__self__", given)
-    if getattr(given, "__name__", "") == "predict" and _is_sb3(owner):
-        given = owner
     name = getattr(given, "__name__", type(given).__name__).strip("<>")
     act = _Predictor(given) if hasattr(given, "predict") else given
     return Controller(name, partial(_OneAtATime, act), foreign=True)
@@ -228,6 +228,13 @@ class _Predictor:
 
     def __init__(self, model: Any) -> None:
         self._model, self._state, self._first = model, None, True
+        try:
+            inspect.signature(model.predict).bind(0, state=0, episode_start=0, deterministic=0)
+        except TypeError as error:
+            raise SurefootError(
+                f"This `predict` does not have SB3's signature: {error}. Pass a function from one "
+                "observation to one action instead, such as the method itself."
+            ) from None
         self._scaling = model.get_vec_normalize_env() if _is_sb3(model) else None
         on_policy = _is_sb3(model) and hasattr(model, "rollout_buffer")
         if on_policy and model._last_original_obs is not None and self._scaling is None:

@@ -32,10 +32,10 @@ from surefoot.evaluation.controllers import (
 )
 from surefoot.evaluation.filing import as_stored, count_test_steps
 from surefoot.evaluation.playing import Job, joined, levels_for
+from surefoot.evaluation.scales import WITHOUT_UNITS
 from surefoot.runs.writer import RunWriter
 
 MOST_EPISODES = 1_000_000
-WITHOUT_UNITS = {"delay", "actuator", "physics"}
 _FEWEST_RANDOM = 5  # closing episodes
 
 
@@ -84,8 +84,9 @@ def evaluate(
     if asked.episodes * (rows + len(rivals)) > MOST_EPISODES:
         raise SurefootError(f"One call runs at most {MOST_EPISODES:,} episodes. Ask for fewer.")
     stored, task = subject.run, Task(env, failure, state_space, asked.episode_cap, parameters)
+    compiled = asked.compiled and "physics" not in together and not subject.foreign
     with (
-        simulator_for(stored, task, asked.compiled and "physics" not in together) as simulator,
+        simulator_for(stored, task, compiled) as simulator,
         closing(Bench(simulator, [subject, *rivals], asked.n_envs)) as bench,
     ):
         check_kinds(together, simulator)

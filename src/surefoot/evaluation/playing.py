@@ -2,9 +2,9 @@
 
 import base64
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from surefoot.envs.deviations import Deviations
 from surefoot.envs.perturbations import drawn, perturbed
 from surefoot.envs.rollouts import rollout
 from surefoot.envs.simulator import Simulator
-from surefoot.envs.vector import Plant, VectorEnv
+from surefoot.envs.vector import Plant
 from surefoot.evaluation.controllers import Controller, Driver
 from surefoot.runs.privacy import without_paths
 
@@ -78,20 +78,11 @@ class Player:
     """Plays jobs. The simulator's copies last from one to the next."""
 
     def __init__(
-        self,
-        drives: Sequence[Callable[[VectorEnv], Driver]],
-        taped: bool,
-        deviations: Deviations | None,
-        simulator: Simulator,
+        self, controllers: Sequence[Controller], deviations: Deviations | None, simulator: Simulator
     ) -> None:
-        self._drives, self._taped, self._simulator = drives, taped, simulator
-        self._deviations = deviations
+        self._controllers, self._simulator = controllers, simulator
+        self._deviations: Any = deviations
         self._plants: dict[bool, tuple[int, Plant, ExitStack]] = {}
-
-    @staticmethod
-    def recipe(controllers: Sequence[Controller]) -> tuple[list, bool]:
-        """The first two arguments. Only the first controller's failures can be replayed."""
-        return [controller.drive for controller in controllers], controllers[0].policy is None
 
     def __enter__(self) -> Self:
         return self
@@ -100,13 +91,12 @@ class Player:
         for *_rest, stack in self._plants.values():
             stack.close()
 
-    def __call__(self, job: Job, alone: bool) -> Played:
-        """With `alone`, one copy of the simulator is enough."""
-        count = len(job.starts.seed)
-        plant = self._plant(1 if alone else count, job)
-        env = perturbed(plant, job.levels, lambda: self._deviations, in_turn=True)  # type: ignore[arg-type, return-value]
-        driver, cap = self._drives[job.who](env), self._simulator.record.episode_cap
-        witness = _Witness(driver, job, cap * (self._taped and job.who == 0))
+    def __call__(self, job: Job) -> Played:
+        count, controller = len(job.starts.seed), self._controllers[job.who]
+        plant = self._plant(1 if controller.foreign else count, job)
+        driver = controller.drive(perturbed(plant, job.levels, lambda: self._deviations, True))
+        taped = job.who == 0 and controller.policy is None  # only the first one's are replayed
+        witness = _Witness(driver, job, self._simulator.record.episode_cap * taped)
         try:
             episodes = rollout(driver, witness, job.starts, watch=witness.watch)
         except Exception as error:

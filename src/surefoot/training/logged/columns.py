@@ -8,6 +8,7 @@ from itertools import product
 from surefoot.core.discrete import MASKS
 from surefoot.core.errors import BadFile
 from surefoot.core.spaces import Part
+from surefoot.envs.names import built_in_names
 from surefoot.envs.simulator import Simulator
 from surefoot.training.logged.rows import width
 
@@ -58,13 +59,14 @@ class _Naming:
 def find_columns(header: Sequence[str], simulator: Simulator, source: object) -> Columns:
     """The columns that the task needs. Those that a name of the user's takes serve nothing else."""
     spaces, free = simulator.spaces, _Header(header, source)
-    seen, taken = simulator.observation_names, simulator.action_names
+    known = built_in_names(simulator)
+    seen, taken = (simulator.observation_names, known[0]), (simulator.action_names, known[1])
     obs = free.group("observation", [*_namings(spaces.observation, _OBSERVATION, seen, "{}")])
     action = free.group("action", [*_namings([spaces.action], _ACTION, taken, "{}")])
     after = [n for form in _NEXT for n in _namings(spaces.observation, _OBSERVATION, seen, form)]
     next_obs = free.group("next observation", after, needed=False)
     flags = Part(shape=(sum(spaces.action.nvec) or spaces.action.categories,))
-    masks = [*_namings([flags], (*MASKS, "mask"), (), "{}")]
+    masks = [*_namings([flags], (*MASKS, "mask"), ((), ()), "{}")]
     mask = free.group("action mask", masks, needed=False) if spaces.masked else []
     found = {role: free.first(names) for role, names in _SINGLE.items()}
     if found["reward"] is None:
@@ -75,12 +77,19 @@ def find_columns(header: Sequence[str], simulator: Simulator, source: object) ->
 
 
 def _namings(
-    parts: Sequence[Part], prefixes: Sequence[str], given: Sequence[str], form: str
+    parts: Sequence[Part], prefixes: Sequence[str], given: Sequence[Sequence[str]], form: str
 ) -> Iterator[_Naming]:
-    """Every way to name the parts' numbers, in order of preference. `form` marks successors."""
+    """Every way to name the parts' numbers, in order of preference. `form` marks successors.
+
+    `given` holds the user's names, which come first, and a known task's, which come last.
+    """
     size = sum(map(width, parts))
-    if len(given) == size:
-        yield _Naming([form.format(_UNIT.sub("", n) if form != "{}" else n) for n in given])
+    own, known = (
+        [_Naming([form.format(_UNIT.sub("", n) if form != "{}" else n) for n in names])]
+        * (len(names) == size)
+        for names in given
+    )
+    yield from own
     layouts = [[(prefix, size)] for prefix in prefixes]
     if parts[0].path:
         stems = ["_".join(map(str, part.path)) for part in parts]
@@ -99,6 +108,7 @@ def _namings(
                 names += [form.format(stem)] if unnumbered and count == 1 else numbered[:-1]
                 beyond += numbered[-1:] * (count > 1 or not unnumbered)
             yield _Naming(names, beyond)
+    yield from known
 
 
 def _numbered(pattern: str, index: int) -> str:
