@@ -100,7 +100,7 @@ def test_runs_that_read_the_task_differently_act_alike_as_subject_and_rival(
 ):
     late = surefoot.train("CartPole-v1", out=tmp_path / "late", perturb="delay:1", **tiny)
     assert late.manifest.spaces != pole_copy.manifest.spaces
-    same = {"perturb": "delay:1", "episodes": 8, "episode_cap": 60}
+    same = {"perturb": "delay:4", "episodes": 8, "episode_cap": 200}
     assert surefoot.replay(late, out=tmp_path / "fall.html", video=False)["exact"]
     one, other = (
         evaluate(late, against=pole_copy, **same),
