@@ -236,6 +236,15 @@ def test_a_mujoco_subclass_needs_no_declaration(xml):
     assert simulator.parameters is not None
 
 
+def test_a_mujoco_subclass_whose_observation_is_unknown_gets_no_state_space(xml):
+    class Inline(Arm):
+        def reset_model(self):
+            obs, _ = np.zeros(2), None
+            return obs
+
+    assert open_simulator(Task(Inline(xml))).state_space is None
+
+
 @pytest.mark.parametrize("kind", [AntEnv, HumanoidStandupEnv])
 def test_contacts_do_not_cost_a_robot_its_state_space(kind):
     simulator, found = checked(type("Mine", (kind,), {})())

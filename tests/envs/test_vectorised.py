@@ -126,6 +126,23 @@ def test_what_a_vector_environment_cannot_do_is_refused():
         open_simulator(Task(env))
 
 
+@pytest.mark.parametrize(
+    ("kind", "kinds"), [("sync", ["push", "physics"]), ("own", ["push"]), ("async", ["delay"])]
+)
+def test_stress_finds_the_breaking_points_of_one_copy(kind, kinds):
+    def points(env):
+        def balance(obs):
+            return int(obs[2] + 0.3 * obs[3] > 0)
+
+        result = surefoot.stress(balance, env=env, kinds=kinds, steps=3000, n_envs=1)
+        return result["breaking_points"]
+
+    with closing(poles(kind)) as env:
+        found = points(wrap.RecordEpisodeStatistics(env))
+    assert found
+    assert found == points(gym.make("CartPole-v1", max_episode_steps=LIMIT))
+
+
 def test_it_trains_and_evaluates_on_its_own_copies_alone(tmp_path, tiny):
     made, steps = [], np.zeros(3, int)
 

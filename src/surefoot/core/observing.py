@@ -62,11 +62,18 @@ def observation(env: Any, given: Reader | str | None, paths: tuple[str, ...], st
         return copy.deepcopy(found() if callable(found) else found)
     if reader := given or (_of_dm_control if inner else _reader(type(env), paths)):  # type: ignore[arg-type]
         return copy.deepcopy(reader(env))
-    if (space := env.observation_space).shape is not None and state.size == math.prod(space.shape):
-        return state.astype(space.dtype).reshape(space.shape)[()]
+    if can_observe(env, paths, state.size):
+        return state.astype(env.observation_space.dtype).reshape(env.observation_space.shape)[()]
     raise UnknownObservation(
         f"Surefoot cannot tell how {type(env).__name__} makes its observation. {PASS_OBSERVATION}"
     )
+
+
+def can_observe(env: Any, paths: tuple[str, ...], size: int) -> bool:
+    """Whether there is a guess at the observation of a state of this size."""
+    shape, cls = env.observation_space.shape, type(env)
+    as_it_is = shape is not None and size == math.prod(shape)
+    return bool(as_it_is or dm_control_of(env) or _reader(cls, paths))  # type: ignore[arg-type]
 
 
 def _of_dm_control(env: Any) -> Any:

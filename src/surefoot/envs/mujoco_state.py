@@ -3,7 +3,7 @@
 from typing import Any
 
 from surefoot.core import attributes
-from surefoot.core.observing import dm_control_of, has_mujoco
+from surefoot.core.observing import can_observe, dm_control_of, has_mujoco
 from surefoot.core.state_space import StateSpace
 
 _STATE = ("qpos", "qvel", "act", "mocap_pos", "mocap_quat")
@@ -37,5 +37,7 @@ def velocities(base: Any) -> range:
 
 def state_space(base: Any) -> StateSpace | None:
     """MuJoCo's state alone. A task may keep more, so the checker replays it before it is used."""
-    own = paths(base)
-    return StateSpace.of(*own, velocities=velocities(base)) if own else None
+    if not (own := tuple(paths(base))):
+        return None
+    space = StateSpace.of(*own, velocities=velocities(base))
+    return space if can_observe(base, own, len(space.get(base))) else None
