@@ -184,7 +184,7 @@ def _walk(base: Any) -> tuple[_Values, dict[str, set[str]]]:
 def _numbers(value: Any) -> Array:
     """None for what is no candidate as a whole. A dictionary's entries are, one by one."""
     with suppress(TypeError, ValueError, RuntimeError):
-        size = value.size if isinstance(value, np.ndarray) else 1
+        size = len(value) if isinstance(value, list | tuple | deque) else getattr(value, "size", 1)
         if not isinstance(value, Mapping) and size <= _LARGEST:
             return found if 0 < (found := numbers(value)).size <= _LARGEST else None
     return None
