@@ -19,6 +19,7 @@ from surefoot.envs.rollouts import draw_starts, rollout
 from surefoot.envs.spaces import adopt_mask
 from surefoot.envs.task import Task, open_simulator
 from surefoot.evaluation.evaluate import evaluate
+from surefoot.evaluation.filing import as_stored
 from surefoot.evaluation.quality import risk_quality
 from surefoot.experiments.definition import parse_rebuild
 from surefoot.experiments.store import Outcome, Store, error_text
@@ -106,7 +107,7 @@ class _Measurer:
         options = self._options(policy, episodes) | more
         key = digest(run.path.name, self._trial.code, self._task, options)
         name = f"{self._folder}/evaluations/{key}.json"
-        return self._store.remember(name, lambda: evaluate(run, **self._task, **options))
+        return self._store.remember(name, lambda: as_stored(evaluate(run, **self._task, **options)))
 
     def first_solved(self) -> int | None:
         """The first checkpoint that reaches the threshold. Later ones are not measured."""
@@ -203,7 +204,9 @@ class _Measurer:
 
         def build_and_evaluate() -> Evaluation:
             with tempfile.TemporaryDirectory() as folder:  # each would hold a copy of the log
-                return evaluate(self._rebuild(Path(folder), step), **self._task, **options)
+                return as_stored(
+                    evaluate(self._rebuild(Path(folder), step), **self._task, **options)
+                )
 
         name = f"{self._folder}/evaluations/{digest(self._trial.policy_key, step, options)}.json"
         return self._store.remember(name, build_and_evaluate)
