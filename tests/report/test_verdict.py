@@ -226,8 +226,7 @@ def test_training_until_shown_says_how_far_it_got(run, count, grade, says):
     test = SequentialTest(0.01, None, 0).judge(episodes(100, count=count))
     close(run, episodes(100)).manifest.results["shown"] = {
         **{key: test[key] for key in ("verdict", "max_failure_rate", "min_return")},
-        "looks": [{"step": 1000}, {"step": 2000}],
-        "test": test,
+        "test": test | {"step": 2000},
     }
     said = verdict(run)
     assert said.grade == grade

@@ -39,8 +39,7 @@ class Commands:
         spec = gym.registry.get(manifest.task.name)
         if not spec or spec.max_episode_steps != manifest.task.episode_cap:
             options["episode_cap"] = manifest.task.episode_cap
-        if trained.perturb:
-            options["perturb"] = list(trained.perturb)
+        options["perturb"] = list(trained.perturb)
         if trained.noise_units != "raw":
             options["noise_units"] = trained.noise_units
         return self.on_env("train", **options | changes)
@@ -64,6 +63,7 @@ class Commands:
         )
 
     def _spell(self, verb: str, first: str | None, options: dict[str, Any]) -> str:
+        options = {name: value for name, value in options.items() if value != []}
         if self._env is None:
             given = [f"{name}={_python(value)}" for name, value in options.items()]
             return f"surefoot.{verb}({', '.join([_python(first), *given])})"

@@ -111,14 +111,11 @@ class Evidence:
 
     @property
     def tests(self) -> list[tuple[Measured, str]]:
-        """The sequential tests of `stress` and of training, each with its conditions."""
-        stress, shown = self.stress or {}, self.shown or {}
+        """The limits and verdicts of the tests by `stress` and in training, with conditions."""
+        stress = self.stress or {}
         both = [
             (stress.get("test"), self.length_of(stress) + under(stress)),
-            (
-                shown.get("test") and shown["test"] | {"verdict": shown["verdict"]},
-                self.trained_under,
-            ),
+            (self.shown, self.trained_under),
         ]
         return [(test, where) for test, where in both if test]
 

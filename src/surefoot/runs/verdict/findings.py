@@ -133,11 +133,15 @@ def _test(test: Measured, where: str) -> str:
 
 
 def _shown(evidence: Evidence, shown: Measured) -> str:
-    if not shown["looks"]:
-        return f"The test for {limits(shown)} never ran."
-    reached = "Passed" if shown["verdict"] == "passed" else "Not shown by the last look,"
-    said = f"{reached} at step {shown['looks'][-1]['step']:,}, for {limits(shown)}."
-    return f"{said} {test_progress(*evidence.tests[-1])}"
+    if not (look := shown["test"]):
+        return (
+            f"Not shown: the budget left no room to test for {limits(shown)}. "
+            f"A pass takes about {shown['steps_to_pass']:,} steps or more."
+        )
+    reached = f"Passed at step {look['step']:,}, for {limits(shown)}."
+    if shown["verdict"] != "passed":
+        reached = f"Not shown: {limits(shown)}. The last look was at step {look['step']:,}."
+    return f"{reached} {test_progress(look, evidence.trained_under)}"
 
 
 def test_progress(test: Measured, where: str) -> str:

@@ -75,6 +75,9 @@ def _fault(evidence: Evidence) -> tuple[str, Tally | None] | None:
     for test, where in evidence.tests[:1]:
         if test["verdict"] == "failed":
             return f"Not good enough: the policy failed the test for {limits(test)}{where}.", usual
+        least, interval = test["min_return"], usual and usual.largest["return_interval"]
+        if test["verdict"] != "passed" and least is not None and interval and interval[1] < least:
+            return f"Not good enough: the policy earns less than the {least:,g} asked for.", usual
     for name, (rival, tally) in evidence.rivals.items():
         if tally.ordinary and rival["comparison"]["verdict"] == "worse":
             return f"Not good enough: the policy earns clearly less than {rival_name(name)}.", tally
@@ -135,21 +138,22 @@ def _onward(evidence: Evidence, commands: Commands) -> Advice:
     """The next step for such a policy: measure it, try to break it, test it, ship it."""
     stress, test = evidence.stress, next((test for test, _ in evidence.tests), None)
     asked = {k: test[k] for k in ("max_failure_rate", "min_return") if test and test[k] is not None}
-    if not stress:
-        if "random" not in evidence.rivals:
-            measure = commands.on_run("evaluate", against=["random"])
-            return Advice("Measure it, beside random actions.", measure)
-        if test and test["verdict"] != "passed":
-            return Advice("Test it on more episodes.", commands.on_run("stress", **asked))
-        return Advice("Find where it breaks.", commands.on_run("stress"))
-    if test and test["verdict"] == "passed":
-        return Advice("Ship it.", commands.on_run("export", onnx="policy.onnx"))
-    if test and not test["identical"]:
-        more = {"steps": 4 * stress["steps"]} | {k: v for k in ["perturb"] if (v := stress[k])}
+    if test and test["verdict"] != "passed":
+        if not (stress and stress["test"]):
+            same = {"perturb": list(evidence.run.trained_with.perturb)}
+            return Advice("Test it on more episodes.", commands.on_run("stress", **asked, **same))
+        if test["identical"]:
+            vary = commands.on_run("stress", **asked, perturb=["actuator:0.05"])
+            return Advice("Test it on episodes that differ.", vary)
+        more = {"steps": 4 * stress["steps"], "perturb": stress["perturb"]}
         return Advice("Give the test more steps.", commands.on_run("stress", **asked, **more))
+    if not (stress or test or "random" in evidence.rivals):
+        measure = commands.on_run("evaluate", against=["random"])
+        return Advice("Measure it, beside random actions.", measure)
+    if not stress:
+        return Advice("Find where it breaks.", commands.on_run("stress"))
     if test:
-        vary = commands.on_run("stress", **asked, perturb=["actuator:0.05"])
-        return Advice("Test it on episodes that differ.", vary)
+        return Advice("Ship it.", commands.on_run("export", onnx="policy.onnx"))
     for kind, point in list(stress["breaking_points"].items())[:1]:
         if point["margin"] and point["margin"] <= 1:
             level = f"{kind}:{point['level'] / point['margin']:.2g}"
