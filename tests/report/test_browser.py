@@ -6,7 +6,6 @@ import shutil
 import pytest
 
 import surefoot
-from surefoot.runs.verdict.judging import judge
 
 MARKUP = '</title></text><b class="stray">$x$ & "y"</b>'
 
@@ -47,7 +46,7 @@ def visit(browser):
 def test_a_runs_page_opens_with_the_verdict_and_fits_any_screen(visit, pole_run, tmp_path):
     surefoot.write_report(pole_run, tmp_path / "page.html", steps=0)
     page = visit(tmp_path / "page.html")
-    assert page.locator("h2").first.inner_text() == judge(pole_run, "").headline
+    assert page.locator("h2").first.inner_text() == pole_run.verdict.headline
     assert page.locator("svg").count() >= 4
     for width in (1400, 380):
         page.set_viewport_size({"width": width, "height": 800})

@@ -24,7 +24,6 @@ from surefoot.report.sections import making
 from surefoot.report.stored_figures import Source, stored_agent
 from surefoot.report.writing import leave_report
 from surefoot.runs import writer as writers
-from surefoot.runs.verdict.judging import judge
 from surefoot.runs.writer import RunWriter
 
 CHEAP = {"steps": 4000, "refits": 0}
@@ -52,7 +51,7 @@ def fresh(run, **settings):
 
 def test_train_leaves_a_page_with_the_verdict_first(pole_run):
     page, summary = text(pole_run.path / "report.html"), pole_run.summary
-    order = judge(pole_run, "").headline, summary["reason"], f"{pole_run.steps:,} in the budget"
+    order = pole_run.verdict.headline, summary["reason"], f"{pole_run.steps:,} in the budget"
     assert page.index(order[0]) < page.index(order[1]) < page.index(order[2])
 
 

@@ -1,13 +1,16 @@
 """What a run's verdict says of episodes whose outcome is known, and that its commands work."""
 
+import shlex
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import tyro
 from msgspec import structs
 from written_runs import balancer, constant, rows, write_run
 
 import surefoot
+from surefoot.cli import commands
 from surefoot.cli.output import show_summary
 from surefoot.cli.terminal import console
 from surefoot.core.errors import BadFile
@@ -87,7 +90,12 @@ def stress(run, test=None, **points):
 
 
 def verdict(run):
-    return judge(run, "my runs/a")
+    """The verdict, whose command the real parser must accept."""
+    result = judge(run, "my runs/a")
+    if result.command.startswith("surefoot "):
+        _, name, *words = shlex.split(result.command)
+        tyro.cli(getattr(commands, name.title()), args=words)
+    return result
 
 
 def test_twenty_clean_episodes_bound_the_rate_at_16_percent(run):

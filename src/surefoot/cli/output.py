@@ -8,29 +8,18 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from surefoot.report.wording import MEASURES, measures
-
 Result = Mapping[str, Any]
 _COLOURS = {"ok": "green", "warning": "yellow", "error": "bold red"}
 _GRADES = {"good": "bold green", "poor": "bold red", "unknown": "bold yellow"}
 _FAILURES_SHOWN = 20
 
 
-def _episodes_table(title: str, heading: str, rows: Mapping[str, Result]) -> Table:
-    """Mean return and failure rate, for each named summary of episodes."""
-    table = Table(heading, *MEASURES, title=title, box=box.SIMPLE)
-    for name, row in rows.items():
-        table.add_row(name, *measures(row))
-    return table
-
-
 def show_summary(summary: Result, console: Console, more: Mapping[str, str] = {}) -> None:
     """A run's verdict, and below it how the policy was made."""
     from surefoot.report.sections import making
     from surefoot.runs.run import Run
-    from surefoot.runs.verdict.judging import judge
 
-    verdict = judge(run := Run(summary["run"]), summary["run"])
+    verdict = (run := Run(summary["run"])).verdict
     console.print(verdict.headline, style=_GRADES[verdict.grade], soft_wrap=True, end="\n\n")
     console.print(labelled(verdict.findings.items()), "")
     console.print(f"    {verdict.command}", style="bold", soft_wrap=True, end="\n\n")
@@ -62,18 +51,6 @@ def show_ensemble(summary: Result, console: Console) -> None:
     show_summary(summary, console, more)
 
 
-def show_evaluation(result: Result, console: Console) -> None:
-    starts = "wide starts" if result["starts"] == "uniform" else "own resets"
-    where = "JAX environment" if result["compiled"] else "simulator"
-    title = f"Policy {result['policy']}: {result['episodes']} episodes from {starts} ({where})"
-    rows = {f"{row['kind']}:{row['level']:g}": row for row in result["noise"]}
-    console.print(_episodes_table(title, "Noise", rows or {"none": result}))
-    if result["identical"]:
-        console.print("All episodes were the same one, so they give no interval.")
-    if result["env_differs"]:
-        console.print(result["env_differs"])
-
-
 def show_report(result: Result, console: Console) -> None:
     for section in result["sections"]:
         console.print(f"{section['title']}: {len(section['figures'])} figures")
@@ -101,11 +78,15 @@ def show_export(result: Result, console: Console) -> None:
 
 
 def show_findings(result: Result, console: Console) -> None:
-    table = Table(box=box.SIMPLE, show_header=False)
+    table, lines = Table(box=box.SIMPLE, show_header=False), []
     for finding in result["findings"]:
         status = Text(finding["status"], _COLOURS[finding["status"]])
-        table.add_row(status, finding["check"], finding["message"])
+        message, *pasted = finding["message"].split("\nstate_space=")
+        table.add_row(status, finding["check"], message)
+        lines += pasted
     console.print(table)
+    for line in lines:  # a table would wrap and cut it
+        console.print(f"    state_space={line}", style="bold", soft_wrap=True, end="\n\n")
     verdict = "is ready to train" if result["ok"] else "is not ready: fix the error above"
     console.print(
         f"{result['env']} {verdict}. Failure rule: {result['failure']}. "
