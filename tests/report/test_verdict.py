@@ -203,6 +203,7 @@ def test_the_weakest_perturbation_and_the_failures_are_shown(run):
     stress(close(run, episodes(100)), delay=delay, bias=never)
     said = verdict(run)
     assert said.findings["Weakest"].startswith("delay, at 1 (1 to 2)")
+    assert said.headline.endswith("But it is easily broken.")
     assert "--perturb delay:1" in said.command
     points, failures, _ = run_section(run, "a").tables
     assert [row[1] for row in points.rows] == ["1 (1 to 2)", "above 8"]
@@ -239,6 +240,7 @@ def test_training_until_shown_says_how_far_it_got(run, count, grade, says):
     said = verdict(run)
     assert said.grade == grade
     assert says in said.findings["In training"]
+    assert ("16%" in said.findings["Failures"]) == (grade != "good")
 
 
 def test_an_environment_with_no_name_gets_a_python_call(run):

@@ -20,7 +20,9 @@ def estimate(value: float | None, interval: Sequence[float] | None, rate: bool =
     if value is None:
         return "no failure rule"
     shown = percent if rate else number
-    return shown(value) + (f" ({shown(interval[0])} to {shown(interval[1])})" if interval else "")
+    if not interval or interval[0] == interval[1]:
+        return shown(value)
+    return f"{shown(value)} ({shown(interval[0])} to {shown(interval[1])})"
 
 
 def counted(count: float, noun: str) -> str:

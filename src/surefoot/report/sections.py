@@ -60,7 +60,7 @@ def evaluation_names(run: Run, entry: Measured) -> tuple[str, str]:
 def making(run: Run) -> dict[str, str]:
     """What was delivered and why, and where the steps went, by label."""
     summary, said = run.summary, {"Delivered": f"{_delivered(run)}. {_choice(run)}"}
-    if (closing := summary["evaluation"]) and closing["comparison"]:
+    if (closing := summary["evaluation"]) and _differs_from_last(run):
         said["Last checkpoint"] = _lead(closing)
     match summary["risk"]:
         case {"refused": reason}:
@@ -71,6 +71,13 @@ def making(run: Run) -> dict[str, str]:
                 f"calibrated on {episodes:,} episodes, of which {failures:,} failed."
             )
     return said | {"Steps": _spending(run)}
+
+
+def _differs_from_last(run: Run) -> bool:
+    """Whether the closing episodes compared two policies that are not the same."""
+    closing = run.manifest.results["closing"]
+    same = acting(run) == acting(run, "last") and closing["last"] == closing["delivered"]
+    return bool(closing["comparison"]) and not same
 
 
 def _delivered(run: Run) -> str:
@@ -136,7 +143,7 @@ def _breaking_points(run: Run) -> Iterator[Table]:
         name = f"{kind} ({units})" if (units := unit(kind, stress)) else kind
         levels = [breaking_level(each) if each else "skipped" for each in (point, *others)]
         rows.append([name, *levels, point["cause"], point["episodes"]])
-    columns = ["Perturbation", "Breaks at (95%)", *stress["others"], "Through", "Episodes"]
+    columns = ["Perturbation", "Breaks at (95%)", *stress["others"], "By", "Episodes"]
     note = (
         "The level at which 5% more episodes fail, or a fifth of the return over random actions "
         "is lost. The weakest comes first."
@@ -155,7 +162,7 @@ def _failures(run: Run, commands: Commands) -> Iterator[Table]:
                 for index, each in enumerate(failures)
             ]
             yield Table(
-                f"Failures seen by {source}",
+                f"{counted(len(rows), 'failure')} listed by {source}",
                 ["Failure", "Seed", "Step", "Conditions"],
                 rows,
                 "To watch one, give its number:",
@@ -173,7 +180,7 @@ def _fresh_episodes(run: Run) -> Table:
     if stress and stress["nominal"]:
         entries.insert(0, stress | stress["nominal"] | {"perturb": []})
     if closing:
-        last = [{"name": "last checkpoint", **closing["last"]}] * bool(closing["comparison"])
+        last = [{"name": "the last checkpoint", **closing["last"]}] * _differs_from_last(run)
         others = {"policy": "delivered", "against": [*closing.get("against", ()), *last]}
         entries.insert(0, {**closing, **closing["delivered"], **others})
     rows: list[list[Cell]] = []

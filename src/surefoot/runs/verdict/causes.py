@@ -79,8 +79,8 @@ def causes(evidence: Evidence, tally: Tally | None, commands: Commands) -> Itera
         yield Advice(
             "Reward progress towards the goal, give a `teacher` that reaches it, or train longer.",
             longer,
-            f"Training saw no reward to learn from: its episodes always earned "
-            f"{number(training.returns[0])} on average.",
+            f"Training saw no reward to learn from: its mean return never moved from "
+            f"{number(training.returns[0])}.",
         )
     if rise := _late_rise(training.returns):
         moved = "from {} to {}".format(*map(number, rise))
@@ -119,7 +119,8 @@ def _of_the_task(evidence: Evidence, tally: Tally, commands: Commands) -> Iterat
         yield Advice(
             "If those endings are failures, train again and say so.",
             commands.train(failure="terminated"),
-            "No failure rule was given, and returns are negative, so ending early may pay." * costs,
+            f"No failure rule was given, and episodes end after {length} on average."
+            + " Returns are negative, so ending early may pay." * costs,
         )
     if 2 * tally.failures < tally.episodes:
         return

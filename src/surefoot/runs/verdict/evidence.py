@@ -120,6 +120,14 @@ class Evidence:
         return [(test, where) for test, where in both if test]
 
     @property
+    def fragile(self) -> dict[str, float]:
+        """The kinds that break it by an ordinary level, each with that level. Weakest first."""
+        points = self.stress["breaking_points"] if self.stress else {}
+        return {
+            k: p["level"] / p["margin"] for k, p in points.items() if 0 < (p["margin"] or 0) <= 1
+        }
+
+    @property
     def solved(self) -> float | None:
         """The return that the environment's makers count as solved, where it applies."""
         spec, usual = self.spec, self.usual

@@ -56,9 +56,15 @@ def breaking_level(point: Measured) -> str:
     """A breaking point with its interval, or the side of all that was tried on which it lies."""
     (low, high), (least, most) = point["interval"], point["tried"]
     if point["status"] == "found":
-        end = "or more" if high is None else f"to {high:.2g}"
-        return f"{point['level']:.2g} ({low:.2g} {end})"
-    return {"never": f"above {most:.2g}", "below": f"{least:.2g} or less"}.get(point["status"], "0")
+        end = "or more" if high is None else f"to {level_text(high)}"
+        return level_text(point["level"]) + f" ({level_text(low)} {end})" * (low != high)
+    beyond = {"never": f"above {level_text(most)}", "below": f"{level_text(least)} or less"}
+    return beyond.get(point["status"], "0")
+
+
+def level_text(level: float) -> str:
+    """A perturbation's level, to two digits."""
+    return f"{float(f'{level:.2g}'):g}"
 
 
 def _failures(evidence: Evidence) -> str:
@@ -66,7 +72,9 @@ def _failures(evidence: Evidence) -> str:
         return "Unknown: there is no failure rule."
     usual = evidence.usual
     said = [
-        _bounded(usual) if usual else "Unknown: no fresh episodes have run from its own resets."
+        _bounded(evidence, usual)
+        if usual
+        else "Unknown: no fresh episodes have run from its own resets."
     ]
     others = [tally for tally in evidence.tallies if tally is not usual and tally.failures]
     others.sort(key=lambda tally: (not tally.ordinary, -tally.failures / tally.episodes))
@@ -77,11 +85,15 @@ def _failures(evidence: Evidence) -> str:
     return " ".join(said)
 
 
-def _bounded(tally: Tally) -> str:
+def _bounded(evidence: Evidence, tally: Tally) -> str:
     if (interval := tally.interval) is None:
         copies = f"All {tally.largest['episodes']:,} episodes{tally.where} were the same one"
         outcome = "failed" if tally.failures else "did not fail"
         return f"{copies}, which {outcome}. That gives no bound."
+    for test, where in evidence.tests:
+        rate = test["max_failure_rate"]
+        if test["verdict"] == "passed" and where == tally.where and interval[0] <= (rate or -1):
+            return f"{failed_in(tally)}. The test shows the true rate to be under {100 * rate:g}%."
     low, high = map(percent, interval)
     rate = f"lies between {low} and {high}" if tally.failures else f"may still be up to {high}"
     return f"{failed_in(tally)}. The true rate {rate} (95% interval)."
@@ -95,6 +107,8 @@ def _returns(evidence: Evidence) -> str:
     for name, (rival, tally) in evidence.rivals.items():
         lead, scored = rival["comparison"], number(rival["mean_return"])
         meaning = MEANINGS[lead["verdict"]] if lead["interval"] else "too few episodes to compare"
+        if lead["interval"] and not any(lead["interval"]):
+            meaning = "the same in every episode"
         safer = (rival["failure_comparison"] or {}).get("verdict", "undecided")
         if name != "random" and safer != "undecided":
             meaning += f", and it fails clearly {'less' if safer == 'better' else 'more'} often"
@@ -125,7 +139,10 @@ def _weakest(evidence: Evidence) -> str:
     if point["cause"] == "return":
         effect = "a fifth of its lead over random actions is lost"
     level = f"{breaking_level(point)} {unit(kind, stress)}".strip()
-    return f"{kind}, at {level}. There, {effect}."
+    said = f"{kind}{' sensor noise' * (kind in NOISES)}, at {level}. There, {effect}."
+    if fragile := evidence.fragile:
+        said += f" {len(fragile)} of {len(points)} kinds break it at a level that a real machine may have."
+    return said
 
 
 def _test(test: Measured, where: str) -> str:

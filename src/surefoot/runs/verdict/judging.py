@@ -8,7 +8,7 @@ from surefoot.core.wording import counted
 from surefoot.runs.verdict.causes import Advice, causes, earns_little
 from surefoot.runs.verdict.commands import Commands
 from surefoot.runs.verdict.evidence import Evidence, Tally, well_formed
-from surefoot.runs.verdict.findings import failed_in, findings, limits, rival_name
+from surefoot.runs.verdict.findings import failed_in, findings, level_text, limits, rival_name
 
 if TYPE_CHECKING:
     from surefoot.runs.run import Run
@@ -54,6 +54,7 @@ def _judge(evidence: Evidence, commands: Commands) -> RunVerdict:
         advice = next(causes(evidence, evidence.usual, commands))
     else:
         (grade, headline), advice = _standing(evidence), _onward(evidence, commands)
+        headline += " But it is easily broken." * bool(grade == "good" and evidence.fragile)
     own_rule = evidence.task.failure == "custom"
     again = " Add your own `failure` rule, unless the environment declares it." * own_rule
     said = findings(evidence) | {"Likely cause": advice.cause, "Next": advice.next + again}
@@ -152,15 +153,15 @@ def _onward(evidence: Evidence, commands: Commands) -> Advice:
         return Advice("Measure it, beside random actions.", measure)
     if not stress:
         return Advice("Find where it breaks.", commands.on_run("stress"))
-    if test:
-        return Advice("Ship it.", commands.on_run("export", onnx="policy.onnx"))
-    for kind, point in list(stress["breaking_points"].items())[:1]:
-        if point["margin"] and point["margin"] <= 1:
-            level = f"{kind}:{point['level'] / point['margin']:.2g}"
-            others = [s for s in evidence.run.trained_with.perturb if s.split(":")[0] != kind]
-            units = {"noise_units": stress["noise_units"]} if kind in NOISES else {}
-            train = commands.train(perturb=[*others, level], **units)
-            return Advice(f"If the real system may have that much {kind}, train under it.", train)
-    if not evidence.has_rule:
+    if evidence.fragile and not stress["perturb"]:  # or else the user has said what must hold
+        kind, level = next(iter(evidence.fragile.items()))
+        spec = f"{kind}:{level_text(level)}"
+        others = [s for s in evidence.run.trained_with.perturb if s.split(":")[0] != kind]
+        units = (
+            {"noise_units": "spread"} if kind in NOISES and stress["noise_units"] != "raw" else {}
+        )
+        train = commands.train(perturb=[*others, spec], **units)
+        return Advice(f"Train under what the real system has, such as {spec}.", train)
+    if test or not evidence.has_rule:
         return Advice("Ship it.", commands.on_run("export", onnx="policy.onnx"))
     return Advice("Test it against your limit.", commands.on_run("stress", max_failure_rate=0.01))
