@@ -6,6 +6,7 @@ import json
 import struct
 import subprocess
 import sys
+from pathlib import Path
 
 import gymnasium as gym
 import jax
@@ -215,6 +216,14 @@ def test_a_damaged_sweep_is_refused_and_the_old_page_kept(content, tmp_path):
     with pytest.raises(surefoot.SurefootError, match="damaged"):
         surefoot.write_report(tmp_path, page)
     assert page.read_text() == "old"
+
+
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
+def test_older_runs_get_a_verdict_from_what_they_hold(name, tmp_path):
+    run = surefoot.Run(Path(__file__).parents[1] / "runs" / name / "run")
+    surefoot.write_report(run, tmp_path / "page.html", steps=0)
+    assert run.verdict.headline in text(tmp_path / "page.html")
+    assert "not been compared with random actions" in run.verdict.findings["Return"]
 
 
 def test_a_page_cannot_replace_another_kind_of_file(known):

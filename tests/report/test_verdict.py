@@ -270,6 +270,16 @@ def test_failures_under_noise_are_listed_but_do_not_lead(run):
     assert said.findings["Failures"].endswith("Also 5 of 5 fresh episodes under gaussian:100.")
 
 
+def test_the_page_lists_the_failures_that_stress_found(run, tmp_path):
+    found = surefoot.stress(run, kinds=["delay"], max_failure_rate=0.1, n_envs=1)
+    stored = surefoot.Run(run)
+    assert stored.verdict.findings["Test"].startswith("Failed")
+    surefoot.write_report(stored, tmp_path / "page.html", steps=0)
+    page, first = (tmp_path / "page.html").read_text(), found["failures"][0]
+    assert f"<td>{first['seed']}</td><td>{first['step']}</td>" in page
+    assert "surefoot replay a --failure 0 --source stress" in page
+
+
 def deliver(run, **facts):
     usual = {"delivered": "ensemble", "members": [0, 1, 2], "reason": "Because."}
     run.manifest.results["ensemble"] = usual | facts

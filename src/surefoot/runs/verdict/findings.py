@@ -141,7 +141,7 @@ def _weakest(evidence: Evidence) -> str:
     level = f"{breaking_level(point)} {unit(kind, stress)}".strip()
     said = f"{kind}{' sensor noise' * (kind in NOISES)}, at {level}. There, {effect}."
     if fragile := evidence.fragile:
-        said += f" {len(fragile)} of {len(points)} kinds break it at a level that a real machine may have."
+        said += f" {len(fragile)} of {len(points)} kinds break it at ordinary levels."
     return said
 
 
