@@ -175,6 +175,19 @@ def test_failing_may_pay_only_where_training_ignored_it(run):
     assert "failing may pay" in str(verdict(run))
 
 
+def test_random_actions_do_not_win_by_failing_early(run):
+    said = verdict(close(run, episodes(-300), random=episodes(-3, 20, 2)))
+    assert said.grade == "good"
+    assert "by failing early" in said.findings["Return"]
+    assert verdict(close(run, episodes(-300), random=episodes(-3))).grade == "poor"
+
+
+def test_a_better_last_checkpoint_is_offered(run):
+    closing = close(run, episodes(50, 9)).manifest.results["closing"]
+    closing["comparison"] = {"difference": -9, "interval": (-12, -6), "verdict": "worse"}
+    assert verdict(run).command == "surefoot ensemble 'my runs/a' --method none"
+
+
 def test_a_policy_that_quits_with_no_failure_rule_is_not_called_good(run):
     retask(run, failure="none", name="plant:motor", registered=False)
     said = verdict(close(run, episodes(-1, length=1, spread=0.1), random=episodes(-50)))

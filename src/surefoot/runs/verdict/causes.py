@@ -73,6 +73,13 @@ def causes(evidence: Evidence, tally: Tally | None, commands: Commands) -> Itera
     fails, longer = bool(tally and tally.failures), commands.train_longer()
     if tally:
         yield from _of_the_task(evidence, tally, commands)
+    closing = evidence.run.summary["evaluation"]
+    if closing and closing["comparison"] and closing["comparison"]["verdict"] == "worse":
+        yield Advice(
+            "Deliver that one, and measure it again.",
+            commands.on_run("ensemble", method="none"),
+            "The last checkpoint earned clearly more than the policy that was chosen.",
+        )
     if training.recorded and (count := training.episodes.sum()) < _FEW_EPISODES:
         yield Advice(_LONGER, longer, f"Training held only {counted(count, 'whole episode')}.")
     if len(training.returns) > 1 and not np.ptp(training.returns):
@@ -104,7 +111,7 @@ def causes(evidence: Evidence, tally: Tally | None, commands: Commands) -> Itera
             "The perturbations that it trained under may be more than it can hold.",
         )
     unclear = "The run's records point to no single cause."
-    if tally and tally.replayable:
+    if tally and tally.replayable and 2 * tally.failures < tally.episodes:
         source, index = tally.replayable
         yield Advice(
             "Watch it fail.", commands.on_run("replay", failure=index, source=source), unclear

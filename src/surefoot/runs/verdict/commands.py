@@ -66,6 +66,7 @@ class Commands:
         options = {name: value for name, value in options.items() if value != []}
         if self._env is None:
             given = [f"{name}={_python(value)}" for name, value in options.items()]
+            verb = "build_ensemble" if verb == "ensemble" else verb
             return f"surefoot.{verb}({', '.join([_python(first), *given])})"
         words = ["surefoot", verb, _word(first)]
         for name, value in options.items():

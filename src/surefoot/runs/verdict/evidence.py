@@ -176,6 +176,12 @@ def evaluations(run: "Run") -> list[Measured]:
     return [_OMITTED | entry for entry in run.manifest.results.get("evaluations", [])]
 
 
+def gains_by_failing(rival: Measured) -> bool:
+    """Whether another controller's return says nothing, as its failures cut its costs short."""
+    fails_more = (rival["failure_comparison"] or {}).get("verdict") == "better"
+    return fails_more and rival["mean_return"] < 0 and rival["comparison"]["verdict"] != "better"
+
+
 def under(entry: Measured) -> str:
     """The perturbations of some episodes, as the end of a sentence."""
     spreads = entry.get("noise_units") == "spread"

@@ -2,7 +2,7 @@
 
 from surefoot.core.conditions import NOISES
 from surefoot.core.wording import counted, estimate, number, percent
-from surefoot.runs.verdict.evidence import Evidence, Measured, Tally
+from surefoot.runs.verdict.evidence import Evidence, Measured, Tally, gains_by_failing
 
 MEANINGS = {
     "better": "clearly better",
@@ -110,7 +110,9 @@ def _returns(evidence: Evidence) -> str:
         if lead["interval"] and not any(lead["interval"]):
             meaning = "the same in every episode"
         safer = (rival["failure_comparison"] or {}).get("verdict", "undecided")
-        if name != "random" and safer != "undecided":
+        if gains_by_failing(rival):
+            meaning = "no fair comparison, as that saves costs by failing early"
+        elif name != "random" and safer != "undecided":
             meaning += f", and it fails clearly {'less' if safer == 'better' else 'more'} often"
         where = "" if tally is usual else _in(tally) or " with no perturbation"
         said.append(f"Against {scored} for {rival_name(name)}{where}: {meaning}.")

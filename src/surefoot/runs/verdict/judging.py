@@ -7,7 +7,7 @@ from surefoot.core.conditions import NOISES
 from surefoot.core.wording import counted
 from surefoot.runs.verdict.causes import Advice, causes, earns_little
 from surefoot.runs.verdict.commands import Commands
-from surefoot.runs.verdict.evidence import Evidence, Tally, well_formed
+from surefoot.runs.verdict.evidence import Evidence, Tally, gains_by_failing, well_formed
 from surefoot.runs.verdict.findings import failed_in, findings, level_text, limits, rival_name
 
 if TYPE_CHECKING:
@@ -80,7 +80,11 @@ def _fault(evidence: Evidence) -> tuple[str, Tally | None] | None:
         if test["verdict"] != "passed" and least is not None and interval and interval[1] < least:
             return f"Not good enough: the policy earns less than the {least:,g} asked for.", usual
     for name, (rival, tally) in evidence.rivals.items():
-        if tally.ordinary and rival["comparison"]["verdict"] == "worse":
+        if (
+            tally.ordinary
+            and rival["comparison"]["verdict"] == "worse"
+            and not gains_by_failing(rival)
+        ):
             return f"Not good enough: the policy earns clearly less than {rival_name(name)}.", tally
     if earns_little(evidence) and not any(test["min_return"] for test, _ in evidence.tests):
         return "Weak: the policy earns much less than this task allows.", usual
@@ -99,12 +103,10 @@ def _is_allowed(evidence: Evidence, tally: Tally) -> bool:
 def _against_random(evidence: Evidence) -> str:
     """What the policy does, if that is not to beat random actions."""
     random, tally = evidence.rivals.get("random", (None, None))
-    if not (random and tally and tally.ordinary):
+    if not (random and tally and tally.ordinary) or gains_by_failing(random):
         return ""
     if random["comparison"]["difference"] <= 0:
-        # Where failing pays, the safer controller earns less.
-        safer = (random["failure_comparison"] or {}).get("verdict") == "better"
-        return "" if safer and not tally.failures else "does no better than random actions"
+        return "does no better than random actions"
     unsure = random["comparison"]["interval"] and random["comparison"]["verdict"] == "undecided"
     return "does not clearly beat random actions" if unsure else ""
 
@@ -132,6 +134,8 @@ def _standing(evidence: Evidence) -> tuple[Grade, str]:
         held = f"did not fail in its one distinct episode{usual.where}"
     if beats:
         return "good", f"Good so far: the policy {held}, and beats random actions."
+    if random and gains_by_failing(random[0]):
+        return "good", f"Good so far: the policy {held}, and is safer than random actions."
     return "unknown", f"Unknown: the policy {held}, but is not yet shown to beat random actions."
 
 
