@@ -48,6 +48,8 @@ def test_a_continuous_policy_repeats_alone_what_it_did_in_a_batch(pendulum_run, 
 
     result = evaluate(pendulum_run, failure=spins, perturb=ROUGH, starts="uniform", episodes=12)
     late = sorted(range(len(result["failures"])), key=lambda i: result["failures"][i]["step"])[-2:]
+    with pytest.raises(SurefootError, match="failure_rule"):
+        replay(result, out=out)
     for index in late:
         assert replay(result, index, out, failure_rule=spins, video=False)["exact"]
     assert [series.name for series in drawn["torque"].series] == ["asked for", "applied"]

@@ -30,6 +30,10 @@ class Train(flags(Settings), PlantFlags, Common):  # type: ignore[misc]
     """A Gymnasium id, or module:factory."""
     out: Unset[str] = None
     """The run's folder. By default, a new one under runs/."""
+    teacher: Unset[str] = None
+    """A controller to start from: module:name, an SB3 zip or a run's folder."""
+    data: Unset[tuple[str, ...]] = None
+    """Logged transitions: CSV files, runs or Minari datasets."""
     resume: Switch = False
     """Go on with the run in that folder. A larger --steps extends it."""
     overwrite: Switch = False
@@ -38,7 +42,7 @@ class Train(flags(Settings), PlantFlags, Common):  # type: ignore[misc]
     show = staticmethod(output.show_summary)
 
     def call(self, **given: Any) -> Result:
-        return surefoot.train(**given, progress=True).summary
+        return surefoot.train(**with_zips_read(given), progress=True).summary
 
 
 @dataclass(kw_only=True)
@@ -81,8 +85,7 @@ def _tested(function: Callable[..., Any], given: dict[str, Any]) -> Result:
     """The result, which a run's report then shows too."""
     from surefoot.report.writing import leave_report
 
-    with with_zips_read(given) as read:
-        result = function(**read)
+    result = function(**with_zips_read(given))
     if folder := result["setup"]["run"]:
         with suppress(OSError):  # the run may be read-only, or have no report
             had_curves = b"<svg" in Path(folder, "report.html").read_bytes()

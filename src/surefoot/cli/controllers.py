@@ -1,8 +1,6 @@
 """SB3's zips as controllers. They are read as `import-sb3` reads them, which runs no code."""
 
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,29 +9,27 @@ import surefoot
 from surefoot.core.errors import SurefootError
 
 
-@contextmanager
-def with_zips_read(given: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def with_zips_read(given: dict[str, Any]) -> dict[str, Any]:
     """A command's arguments, with a controller in place of each zip."""
+    found = {role: _read(given[role], given) for role in given.keys() & {"run", "teacher"}}
+    if "against" in given:
+        found["against"] = [_read(name, given) for name in given["against"]]
+    return given | found
+
+
+def _read(name: str, given: dict[str, Any]) -> Any:
     from surefoot.evaluation.controllers import controller_of
 
-    def read(role: str, name: str) -> Any:
-        if not name.lower().endswith(".zip") or Path(name).is_dir():
-            return name
-        env, out = _env(given), tempfile.mkdtemp(dir=folder)
+    if not name.lower().endswith(".zip") or Path(name).is_dir():
+        return name
+    env = _env(given)
+    with tempfile.TemporaryDirectory() as folder:
         try:
-            run = surefoot.import_sb3(name, env, out, replay_buffer="none", steps=0)
+            run = surefoot.import_sb3(name, env, folder, replay_buffer="none", steps=0)
         except SurefootError as error:
             error.add_note("Any such flags are those of `surefoot import-sb3`, which makes a run.")
             raise
-        if role == "teacher":
-            return run
         return replace(controller_of(run), name=Path(name).name, run=None, policy=None)
-
-    with tempfile.TemporaryDirectory() as folder:
-        found = {role: read(role, given[role]) for role in given.keys() & {"run", "teacher"}}
-        if "against" in given:
-            found["against"] = [read("against", name) for name in given["against"]]
-        yield given | found
 
 
 def _env(given: dict[str, Any]) -> str:

@@ -151,7 +151,7 @@ def _show_rivals(result: Result, own: Result, console: Console) -> None:
                 interval = paired["interval"] and [scale * end for end in paired["interval"]]
                 gap = estimate(scale * paired["difference"], interval) + " points" * (scale > 1)
                 meaning = MEANINGS[paired["verdict"]] if interval else "no interval"
-                said.append(f"{what}: {meaning}, by {gap}.")
+                said.append(f"{what}: {meaning}, with a difference of {gap}.")
         console.print(f"Against {rival_name(name)}. {' '.join(said)}", soft_wrap=True)
 
 

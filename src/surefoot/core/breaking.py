@@ -113,7 +113,7 @@ class Search:
         least, most = float(self.levels.min()), float(self.levels.max())
         low, level, high = self._quantiles(0.025, 0.5, 0.975)
         at = min(int(np.searchsorted(self._grid, math.log(level))), len(self._grid) - 1)
-        cause: Any = max(self._beliefs, key=lambda cause: float(self._chance(cause)[at]))
+        cause: Any = max(self._beliefs, key=lambda cause: round(self._chance(cause)[at], 1))
         point: BreakingPoint = {
             "status": "found",
             "level": level,

@@ -65,6 +65,7 @@ class Bench:
         self.simulator, self.controllers = simulator, controllers
         self.steps = self.episodes = 0
         self.deviations: Deviations | None = None
+        processes = processes if simulator.reopen else 1  # a vector environment has its own
         self._unhired, self._asked, self._stack = processes - 1, asked, ExitStack()
         self._player: Player | None = None
         self._crew = Crew(self._play_here)

@@ -151,8 +151,8 @@ def closing_comparison(
     They have the same fresh starts, and the perturbations that the simulator is set to.
     """
     run, has_rule, count = writer.run, simulator.failure is not None, settings.eval_episodes
-    same = run.summary.get("delivered") != "ensemble"
-    delivered = stored_controller(run, "last" if same else "delivered", None if same else vote)
+    same = run.summary.get("delivered", "last") == "last"
+    delivered = stored_controller(run, "delivered", vote)
     rivals = [RANDOM, *rivals_of(others, ["random"])]
     controllers = [delivered, *rivals, *([] if same else [stored_controller(run, "last")])]
     starts = draw_starts(simulator, count, stream(settings.seed, "closing"), wide=False)

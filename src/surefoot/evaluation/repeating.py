@@ -35,6 +35,10 @@ from surefoot.evaluation.playing import TAPE_NUMBERS, checksum
 from surefoot.runs.manifest import MAX_BYTES
 from surefoot.runs.run import Run, RunLike
 
+NO_RULE = (
+    "This failure was judged by a rule of your own, and no code is stored. Pass it again as "
+    "`failure_rule` (--failure-rule), or in a `surefoot.Task`."
+)
 _SOURCES = {"closing": "train", "evaluations": "evaluate", "stress": "stress"}
 
 
@@ -51,6 +55,8 @@ class Listed(NamedTuple):
         """What the user gave, and else what was stored. No stored name is ever imported."""
         setup = self.setup
         if env is None and setup["registered"] and setup["env"] in gym.registry:
+            if setup["failure"] == "custom" and rule is None:
+                raise SurefootError(NO_RULE)
             env = setup["env"]
         if env is None:
             raise SurefootError(

@@ -52,7 +52,7 @@ class Trial:
         self.random = self._bench.play([Job(1, self._starts(0, count))])[0].episodes
 
     def test_limits(self, together: Levels) -> tuple[LimitTest, Played]:
-        """Play until the test decides. No pass is possible inside a batch, so none is missed."""
+        """Play until the test decides. A batch ends where a pass first becomes possible."""
         asked, played = self._asked, NOTHING
         test = SequentialTest(asked.max_failure_rate, asked.min_return, self.random.returns.min())
         most = (

@@ -21,7 +21,7 @@ from surefoot.envs.physics import Parameters
 from surefoot.envs.task import EnvLike
 from surefoot.evaluation.bench import simulator_for
 from surefoot.evaluation.filing import count_test_steps
-from surefoot.evaluation.repeating import Listed, Trace, find_failure, repeat
+from surefoot.evaluation.repeating import NO_RULE, Listed, Trace, find_failure, repeat
 from surefoot.report.page import Section, is_replaceable, write_page
 from surefoot.report.schema import Figure, Series
 from surefoot.report.video import Camera
@@ -76,8 +76,8 @@ def replay(
     )
     varied = any(spec.startswith("physics") for spec in listed.failure["perturb"])
     with simulator_for(listed.run, task, listed.setup["compiled"] and not varied) as simulator:
-        if simulator.failure is None:
-            raise SurefootError("Pass the failure rule again, as `failure_rule` or in a `Task`.")
+        if listed.setup["failure"] == "custom" != simulator.record.failure:
+            raise SurefootError(NO_RULE)
         names, before = names_of(simulator), simulator.steps
         with Camera(simulator, listed.failure["step"], asked.video) as camera:
             trace = repeat(simulator, controller, listed, camera)
