@@ -62,10 +62,14 @@ def coverage(curve, anyway, rounds, seeds):
         for count in rounds:
             if not search.settled:
                 levels = search.propose(count)
-                search.add(levels, outcomes(rng.random(count) < anyway + (1 - anyway) * curve(levels)))
+                search.add(
+                    levels, outcomes(rng.random(count) < anyway + (1 - anyway) * curve(levels))
+                )
                 search.fit(Baseline(outcomes(nominal[: max(len(search.levels), 16)]), 1, has_rule))
         point = search.result()
-        points.append([point["level"] or np.inf, point["interval"][0], point["interval"][1] or np.inf])
+        points.append(
+            [point["level"] or np.inf, point["interval"][0], point["interval"][1] or np.inf]
+        )
     level, low, high = np.transpose(points)
     error = np.exp(np.median(abs(np.log(level / truth))))
     return f"covers {np.mean((low <= truth) & (truth <= high)):.0%}, off by {error - 1:.0%}"

@@ -52,6 +52,7 @@ class Camera:
         if not self.why_not and mujoco and isinstance(model, mujoco.MjModel):
             if backend := _working_gl():
                 self._stack.enter_context(patch.dict(os.environ, MUJOCO_GL=backend))
+                self._follow(mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_CAMERA, "track"))
             else:
                 self.why_not = "MuJoCo found no OpenGL. With no display, install EGL or OSMesa."
         return self
@@ -81,6 +82,12 @@ class Camera:
         first.save(file, "webp", save_all=True, append_images=rest, duration=lengths, quality=70)
         source = Markup("data:image/webp;base64,") + base64.b64encode(file.getvalue()).decode()
         return Picture("Video", source, f"Steps {self._steps[0]:,} to {self._steps[-1]:,}.")
+
+    def _follow(self, camera: int) -> None:
+        """Gymnasium's default camera stands still, and a robot soon leaves its view."""
+        renderer = getattr(self._simulator.base, "mujoco_renderer", None)
+        if renderer and renderer.camera_id == -1:
+            self._stack.enter_context(patch.object(renderer, "camera_id", camera))
 
     def _frame(self, step: int, row: Transitions) -> Any:
         from PIL import Image, ImageDraw
