@@ -12,16 +12,19 @@ from surefoot.core.errors import BadFile
 from surefoot.core.fitting import Method, fit
 from surefoot.core.networks import MLP, Normaliser, action_features, init_mlp, standardiser_of
 from surefoot.core.protocols import Policy
-from surefoot.core.pytrees import Model, static
+from surefoot.core.pytrees import Model, stacked, static
 from surefoot.core.records import Transitions, join, take
 from surefoot.data.episodes import risk_labels
 from surefoot.models.ope import Bellman, Critic, gather_evidence, td_loss
 from surefoot.runs.run import Run
+from surefoot.safety.limits import Forecasts, find_limits, fit_forecasts
 from surefoot.safety.support import Support, fit_support, guess_support
 
 _LOGIT_LIMIT = 9.2  # no run holds the evidence for a probability within 1e-4 of 0 or 1
 _HIDDEN = (32, 32)
 _HEADS = 10
+_MEMBERS = 4
+_EXPLAINED = 0.9  # of the failures; where limits explain so many, one member is enough
 _UPDATES = 2500
 _BATCH = 128
 _METHOD = Method(td_loss, learning_rate=1.5e-2, weight_decay=0.02, target_rate=0.2)
@@ -34,13 +37,20 @@ class SafetyCritic(Model):
     """The logit of failing soon, if an action is taken and the delivered policy goes on."""
 
     normaliser: Normaliser
-    net: MLP  # gives the coefficients of `action_features`
+    net: MLP  # gives the coefficients of `action_features`; one network, or a stack of members
     categories: Categories = static()
-    stored_as = "safety-critic normaliser net categories"
+    forecasts: Forecasts | None = None  # the logit is at least the highest of these
+    stored_as = "safety-critic normaliser net categories forecasts"
 
     def __call__(self, obs: Obs, actions: Actions) -> Array:
+        xp = namespace(obs)
         terms = self.net(self.normaliser(obs)) * action_features(actions, self.categories)
-        return namespace(obs).sum(terms, axis=-1)
+        logit = xp.sum(terms, axis=-1)
+        if logit.ndim == 2:  # the members' mean probability
+            odds = xp.exp(clip(logit, -30.0, 30.0))
+            safe = 1 / (1 + odds)
+            logit = xp.log((odds * safe).sum(axis=0) / safe.sum(axis=0))
+        return xp.maximum(logit, self.forecasts(obs).max(axis=1)) if self.forecasts else logit
 
 
 class CalibratedRisk(Model):
@@ -134,16 +144,27 @@ def fit_safety_critic(
     Head k is the chance of failing within k steps, and learns from the head before it. With fewer
     heads than the horizon has steps, a step moves on to that head only with probability
     heads / horizon. That blurs the horizon, and calibration sharpens it again.
+
+    One network is sure of itself between the few failures that it has seen. So where no limits
+    say where failure lies, several are averaged.
     """
     log, spaces, heads = sample.log, run.manifest.spaces, min(horizon, _HEADS)
     categories, normaliser = spaces.action.coding, standardiser_of(log.obs, spaces.one_hot)
     features = action_features(log.action[:1], categories).shape[1]
-    first = replace(init_mlp(rng, (spaces.obs_size, *_HIDDEN, heads * features)), activation="silu")
-    batches = rng.choice(len(log.obs), (_UPDATES, _BATCH), p=sample.chance)
     evidence = gather_evidence(log, lambda obs: policy(obs).action[None], 1, sample.weight)
     countdown = np.eye(heads) + heads / horizon * (np.eye(heads, k=1) - np.eye(heads))
-    constants = Critic(normaliser, first, heads, categories), Bellman(countdown)
-    net = fit(_METHOD, first, evidence, batches, constants)
-    weight, bias = (x[-1][:, heads - 1 :: heads].copy() for x in (net.weights, net.biases))
-    last_head = MLP((*net.weights[:-1], weight), (*net.biases[:-1], bias), net.activation)
-    return SafetyCritic(normaliser, last_head, categories)
+
+    def member() -> MLP:
+        sizes = spaces.obs_size, *_HIDDEN, heads * features
+        first = replace(init_mlp(rng, sizes), activation="silu")
+        batches = rng.choice(len(log.obs), (_UPDATES, _BATCH), p=sample.chance)
+        constants = Critic(normaliser, first, heads, categories), Bellman(countdown)
+        net = fit(_METHOD, first, evidence, batches, constants)
+        weight, bias = (x[-1][:, heads - 1 :: heads].copy() for x in (net.weights, net.biases))
+        return MLP((*net.weights[:-1], weight), (*net.biases[:-1], bias), net.activation)
+
+    limits = find_limits(run)
+    forecasts = fit_forecasts(run, limits, horizon)
+    alone = forecasts and limits.explained >= _EXPLAINED
+    net = member() if alone else stacked(member() for _ in range(_MEMBERS))
+    return SafetyCritic(normaliser, net, categories, forecasts)
