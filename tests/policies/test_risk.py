@@ -22,6 +22,39 @@ def test_the_default_job_meets_the_targets(guarded_run):
     assert result["auroc"] >= 0.95
     assert result["calibration_error"] <= 0.05
     assert result["brier"] <= result["base_brier"] / 2
+    whole = result["whole_episodes"]
+    assert whole["failing_episodes"] >= 30
+    assert whole["missed"] <= 0.05
+    assert whole["false_alarms"] <= 0.05
+
+
+def test_episodes_that_fail_early_do_not_weigh_more_in_the_score(ledge, ledge_run):
+    x = np.linspace(-1, 1, 2001)
+    safe = 1 - np.maximum(x, 0) ** 2 / 5
+    reached = sum(safe**step for step in range(6))  # the decisions that can be judged
+    result = risk_quality(ledge_run, episodes=2000, whole_episodes=0, env=ledge)
+    assert result["failures"] / 2000 == pytest.approx(
+        np.average(1 - safe**5, weights=reached), abs=0.018
+    )
+
+
+def test_whole_episodes_show_the_probe_s_true_misses_and_false_alarms(ledge, ledge_run):
+    policy, x = surefoot.load(ledge_run), np.linspace(-1, 1, 2001)
+    alarm = policy.decide(x[:, None]).risk >= 0.2
+    fails = 1 - (1 - np.maximum(x, 0) ** 2 / 5) ** 10
+    result = risk_quality(ledge_run, episodes=10, whole_episodes=600, threshold=0.2, env=ledge)
+    whole = result["whole_episodes"]
+    assert whole["missed"] == pytest.approx(np.average(~alarm, weights=fails), abs=0.06)
+    assert whole["false_alarms"] == pytest.approx(np.average(alarm, weights=1 - fails), abs=0.05)
+    assert whole["safe_episodes"] == pytest.approx(600 * (1 - fails.mean()), abs=35)
+
+
+def test_whole_episodes_can_be_left_out_and_are_bounded(guarded_run):
+    assert "whole_episodes" not in risk_quality(guarded_run, episodes=10, whole_episodes=0)
+    with pytest.raises(SurefootError, match="fewer episodes"):
+        risk_quality(guarded_run, whole_episodes=10**6)
+    with pytest.raises(SurefootError, match="at most 20 steps"):
+        risk_quality(guarded_run, notice=21)
 
 
 def test_calibration_steps_are_counted_and_within_the_budget(ledge, ledge_run, tmp_path):
@@ -32,11 +65,11 @@ def test_calibration_steps_are_counted_and_within_the_budget(ledge, ledge_run, t
             taken.append(action)
             return super().step(action)
 
-    task = surefoot.Task(Counted).filled_from(ledge)
+    task, before = surefoot.Task(Counted).filled_from(ledge), surefoot.Run(ledge_run).ledger
     run = surefoot.build_ensemble(
         ledge_run, method="none", env=task, calibration_steps=300, out=tmp_path
     )
-    spent = len(taken) - (run.ledger["check"] - ledge_run.ledger.get("check", 0))
+    spent = len(taken) - (run.ledger["check"] - before.get("check", 0))
     assert 290 < spent == run.summary["risk"]["steps"] <= 300
     assert run.steps - ledge_run.steps == spent
     assert ledge_run.steps <= 12_000

@@ -121,16 +121,18 @@ def calibrate(
     )
     judged = [labelled(trace, horizon, short) for trace in focused]
     judged += [labelled(trace, horizon, length) for trace in fair]
-    # The decisions of an episode depend on each other, so together they count once.
-    weight = np.concatenate([np.full(len(fails), 1 / len(fails)) for _, fails in judged])
     logits, labels = map(np.concatenate, zip(*judged, strict=True))
+    # An episode's decisions depend on each other, so on average they count once. Dividing by each
+    # episode's own length would favour those that a failure cut short.
+    weight, first = np.ones(len(labels)), len(focused)  # those have one decision each
+    weight[first:] = len(fair) / max(len(labels) - first, 1)
     slope, offset = platt_scaling(logits, labels, weight)
     peaks = peaks_before_failure(fair, horizon)
     risk_model = CalibratedRisk(
         critic, peaks, slope, offset, horizon, length, wide, fit_support(run, seen)
     )
     writer.manifest.guard = writer.store("policy/guard", to_tensors(risk_model))
-    logit, fails = one_decision_each(judged, rng)
+    shown = rng.choice(len(labels), len(judged), p=weight / weight.sum())
     failures = sum(bool(trace.failed.any()) for trace in focused + fair)
     if not failures:
         writer.note(
@@ -143,7 +145,7 @@ def calibrate(
         "failures": failures,
         "steps": _steps_of(focused + fair),
         "conformal_failures": len(peaks),
-        "reliability": reliability(risk_model.probability(logit), fails),
+        "reliability": reliability(risk_model.probability(logits[shown]), labels[shown]),
     }
 
 
@@ -210,14 +212,3 @@ def peaks_before_failure(traces: Sequence[Trace], horizon: int) -> Array:
             window = trace.scores[: trace.failed.argmax() + 1][-horizon:]
             rows.append(np.maximum.accumulate(window)[np.maximum(len(window) - 1 - notices, 0)])
     return np.array(rows, np.float32).reshape(-1, len(notices))
-
-
-def one_decision_each(
-    judged: Sequence[tuple[Array, Array]], rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """One random decision from each `labelled` episode, which makes them independent."""
-    picks = rng.integers([len(fails) for _, fails in judged])
-    scores, fails = zip(
-        *[(s[i], f[i]) for (s, f), i in zip(judged, picks, strict=True)], strict=True
-    )
-    return np.array(scores), np.array(fails)

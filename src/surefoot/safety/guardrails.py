@@ -45,23 +45,27 @@ def threshold_of(
         raise SurefootError(f"This policy states no risk, so it can have no threshold. {why_not}")
     if alarm.miss_rate is None:
         return alarm.threshold
-    failures, longest = risk_model.peaks.shape
-    if alarm.notice > longest:
-        raise SurefootError(
-            f"`notice` can be at most {longest} steps here. Lower it, or calibrate with a longer "
-            "`horizon`."
-        )
+    check_notice(alarm.notice, risk_model)
     peaks = risk_model.probability(risk_model.peaks[:, alarm.notice - 1])
     if (threshold := conformal_threshold(peaks, alarm.miss_rate)) is None:
         needed = math.ceil(1 / max(alarm.miss_rate, 1e-12) - 1e-9) - 1
         raise SurefootError(
             f"A miss rate of {alarm.miss_rate:g} needs at least {needed:,} failing episodes from "
-            f"unselected starts, and calibration saw {failures:,}. Allow more misses, give a "
+            f"unselected starts, and calibration saw {len(peaks):,}. Allow more misses, give a "
             "`threshold`, or calibrate for longer: surefoot ensemble RUN --calibration-steps N, "
             f"where an episode takes up to {risk_model.length:,} steps."
         )
     # Many peaks may tie with the threshold, and another runtime or batch size rounds them lower.
     return max(threshold - 1e-3 * threshold * (1 - threshold) - 2e-6, 0.0)
+
+
+def check_notice(notice: int, risk_model: CalibratedRisk) -> None:
+    """Refuse a notice that is further ahead than the risk looks."""
+    if notice > (longest := risk_model.peaks.shape[1]):
+        raise SurefootError(
+            f"`notice` can be at most {longest} steps here. Lower it, or calibrate with a longer "
+            "`horizon`."
+        )
 
 
 def readable(obs: Obs) -> Array:
