@@ -34,6 +34,7 @@ class Batch(NamedTuple):
     risk_discount: PerRow
     sensor_noise: Array  # added to what the actor sees
     caution: Array  # one number: the setting, as far as it has come in
+    imitation: Array  # one number: 1 over how far the policy may stray from `action`
     typical_reward: Array  # one number, scaled like the rewards
 
 

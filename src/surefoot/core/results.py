@@ -251,6 +251,24 @@ class Built(TypedDict, total=False):
     reason: str
 
 
+class Look(LimitTest):
+    """One test of a checkpoint during training."""
+
+    step: int  # of training
+    steps: int  # that it took
+
+
+class Shown(TypedDict):
+    """How far training got in showing its limits. Only a pass speaks of the delivered policy."""
+
+    verdict: Decided
+    max_failure_rate: float | None
+    min_return: float | None
+    steps_to_pass: int
+    looks: list[Look]
+    test: Look | None  # the last
+
+
 class Summary(Built):
     """`Run.summary`."""
 
@@ -264,6 +282,7 @@ class Summary(Built):
     checkpoints: int
     risk: Calibration | None
     evaluation: Closing | None
+    shown: Shown | None
     notes: list[str]
 
 

@@ -25,6 +25,14 @@ def caution_share(progress: float) -> float:
     return min(max(progress / 0.3 - 1, 0.0), 1.0)
 
 
+def leash(progress: float) -> float:
+    """How far an imitating policy may stray from replayed actions, in half-ranges.
+
+    It is never let go, as a critic that has seen no failure does not know where they lie.
+    """
+    return 0.02 * 10 ** min(progress, 3)
+
+
 @dataclass(frozen=True, kw_only=True)
 class LearnerSettings:
     """How the learner trains. Names are SB3's, where it has one."""
@@ -35,6 +43,9 @@ class LearnerSettings:
     )
     sensor_noise: NonNegative = option(
         0.05, "Noise on the actor's inputs as it learns, in their deviations.", _JOB
+    )
+    imitation: NonNegative = option(
+        0.0, "How firmly the policy is held to replayed actions.", "the teacher: 1, or 0"
     )
     learning_rate: Positive = option(1e-3, "Adam's first step size.", _JOB)
     final_learning_share: Share = option(0.1, "The share of that step size left at the end.")
@@ -132,6 +143,7 @@ class Settings(
     checkpoint_spacing: Literal["even", "early"] = option("even", "`early` is denser at first.")
     eval_episodes: Natural = option(20, "Fresh episodes for the closing summary; 0 skips them.")
 
+    teacher_steps: Natural = option(0, "Steps that the teacher drives first.", "the budget")
     max_failure_rate: MissRate | None = option(
         None, "Stop once a test shows that fewer episodes than this fail."
     )
@@ -153,7 +165,7 @@ class Settings(
     @property
     def compiles(self) -> bool:
         """Whether a JAX environment may stand in. It is one, unmodified simulator."""
-        return self.compiled and not self.perturb and self.n_envs == 1
+        return self.compiled and not (self.perturb or self.imitation) and self.n_envs == 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -209,4 +221,5 @@ class TrainedWith:
     push_size: float = StartSettings.push_size
     perturb: tuple[str, ...] = ()
     noise_units: str = PerturbSettings.noise_units
+    teacher_steps: int = 0
     joined: bool = False  # it was made of several runs

@@ -25,6 +25,7 @@ class Scales(NamedTuple):
     fine: Array  # and of one that does not
     sensor_noise: Array  # (1, obs_size) deviations, after the normaliser
     caution: Array
+    imitation: Array
 
 
 def pack(obs: Obs, action: Actions, reward: PerRow, next_obs: Obs, *flags: Array) -> Array:
@@ -98,5 +99,6 @@ class Replay:
             risk_discount=RISK_GAMMA**length * (1 - terminated) * (1 - failed),
             sensor_noise=noise * scales.sensor_noise,
             caution=scales.caution,
+            imitation=scales.imitation,
             typical_reward=scales.typical_reward * scales.reward,
         )

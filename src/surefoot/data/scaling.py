@@ -7,7 +7,7 @@ import numpy as np
 from surefoot.core.arrays import Array
 from surefoot.core.networks import LARGEST_RETURN, identity_normaliser, standardiser
 from surefoot.core.records import Transitions
-from surefoot.core.settings import Settings, caution_share
+from surefoot.core.settings import Settings, caution_share, leash
 from surefoot.core.spaces import Spaces
 from surefoot.data.replay import Scales
 
@@ -77,5 +77,14 @@ def scales_of(
         scale = LARGEST_RETURN / (max(returns.largest, forfeit) or 1.0)
     care = caution_share(progress)
     noise = care * settings.sensor_noise * spread[:-1] * ~spaces.one_hot / normaliser.scale
-    numbers = scale, typical, safe_reward, forfeit, fine, noise, care * settings.caution
+    numbers: tuple[Array, ...] = (
+        scale,
+        typical,
+        safe_reward,
+        forfeit,
+        fine,
+        noise,
+        care * settings.caution,
+    )
+    numbers += (settings.imitation / leash(progress),)
     return Scales(normaliser, *(np.asarray(number, np.float32) for number in numbers))

@@ -13,7 +13,7 @@ from surefoot.core.results import ALONE, Built
 from surefoot.ensemble.assembly import NO_SUBSETS, Assembly
 from surefoot.ensemble.candidates import RISK_VOTES, recipe_of
 from surefoot.ensemble.delivery import Delivery, store_delivery, stored_policy
-from surefoot.ensemble.race import NO_RACE, race
+from surefoot.ensemble.race import NO_RACE, outright_race, race
 from surefoot.ensemble.rescue import rescue
 from surefoot.ensemble.voting import CriticVote, Ensemble
 from surefoot.envs.deviations import deviations_of
@@ -154,6 +154,8 @@ def _race(
     except BadFile:
         return ensemble, _verdict("ensemble", "The last checkpoint is broken, so none raced it.")
     acting, vote = ensemble.without_idle_members(), ensemble.vote
+    if run.trained_with.teacher_steps and not run.trained_with.joined:
+        return _race_the_teacher(writer, ensemble, simulator, steps, seed)
     if acting.checkpoints != last.checkpoints:
         visited = run.visited_states(simulator.state_space, seed)
         result, episodes = race(simulator, acting, last, steps, rng, visited)
@@ -173,6 +175,23 @@ def _race(
         elif result["steps"]:
             reason = "The race showed no checkpoint to be safer than the last."
     return ensemble, _verdict("ensemble", reason) | {"race": result.copy()} | chosen
+
+
+def _race_the_teacher(
+    writer: RunWriter, ensemble: Ensemble, simulator: Simulator, steps: int, seed: int
+) -> tuple[Ensemble, Built]:
+    """Checkpoint 0 copies the teacher. It acts, unless the ensemble does better in episodes."""
+    acting, copy, result = ensemble.without_idle_members(), stored_policy(writer.run, 0), NO_RACE
+    if acting.checkpoints != copy.checkpoints:
+        result = outright_race(simulator, acting, copy, steps, stream(seed, "race"))
+        writer.count("validation", result["steps"], resets=2 * result["pairs"])
+    raced: Built = {"race": result.copy()}
+    if result["verdict"] == "better":
+        return ensemble, _verdict("ensemble", "It beat the teacher's copy in the race.") | raced
+    if isinstance(vote := ensemble.vote, CriticVote) and ensemble.checkpoints[0] == 0:
+        copy = replace(ensemble, vote=replace(vote, favourite=0, margin=None))
+    raced |= {"members": list(copy.checkpoints), "favourite": 0, "margin": ALONE}
+    return copy, _verdict("ensemble", "Training did not beat the teacher's copy.") | raced
 
 
 def _verdict(delivered: str, reason: str) -> Built:

@@ -63,6 +63,23 @@ def race(
     return result | {"horizon": horizon, "wide": wide, "steps": spent}, len(played) + 2 * pairs
 
 
+def outright_race(
+    simulator: Simulator, challenger: Policy, holder: Policy, budget: int, rng: np.random.Generator
+) -> Race:
+    """Episodes from shared own resets, as long as the budget allows. A tie goes to the holder.
+
+    They are too few for an interval, so the challenger wins by failing less, or else earning more.
+    """
+    if not (horizon := min(simulator.record.episode_cap, budget // 2)):
+        return NO_RACE.copy()
+    count = min(budget // 2 // horizon, _MOST_PAIRS)
+    starts = draw_starts(simulator, count, rng, wide=False).cut_at(horizon)
+    played = [rollout(simulator, policy, starts) for policy in (challenger, holder)]
+    first, second = ((-side.failed.sum(), side.returns.sum()) for side in played)
+    result = judge(*played) | {"horizon": horizon, "steps": int(join(played).lengths.sum())}
+    return result | {"verdict": "better" if first > second else "worse"}
+
+
 def judge(challenger: Episodes, holder: Episodes) -> Race:
     """Failures decide where a sign test tells them apart, and otherwise the returns do."""
     result = paired_difference(challenger.returns, holder.returns)

@@ -33,7 +33,6 @@ _WORTH_PROCESSES = 20_000  # steps
 def simulator_for(run: Run | None, task: Task, compiled: bool) -> Iterator[Simulator]:
     """The simulator of a run, or of a controller that has none."""
     if run:
-        compiled &= not run.manifest.spaces.recent_actions  # a JAX environment has no room for them
         simulator = reopen_simulator(run.manifest, task, compiled, any_variant=True)
     elif task.env is None:
         raise SurefootError(

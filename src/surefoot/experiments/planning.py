@@ -29,7 +29,7 @@ from surefoot.experiments.definition import (
 from surefoot.experiments.provenance import named_code, simulator_code
 from surefoot.experiments.store import Outcome, Store
 from surefoot.experiments.trials import Job, Layer, MeasureSettings, Training, TrialSpec, digest
-from surefoot.training.budget import check_job
+from surefoot.training.budget import plan_job
 from surefoot.training.opening import idle_settings
 from surefoot.training.presets import resolve_settings
 
@@ -114,8 +114,7 @@ def _training(layer: Layer) -> Training:
         # A setting that methods or environments share goes only to those that read it.
         idle = idle_settings(resolve_settings(plain_settings(given), simulator), simulator)
         given = {key: value for key, value in given.items() if key not in idle}
-        settings = resolve_settings(plain_settings(given), simulator)
-        check_job(settings, simulator, {})
+        settings = plan_job(plain_settings(given), simulator, {}).settings
         code = digest(simulator_code(simulator), named_code(task | given))
         former = format1.recipe(task, layer, simulator)
     resolved = dataclasses.asdict(settings)

@@ -18,6 +18,7 @@ from surefoot.core.settings import LearnerSettings
 
 _HUBER_DELTA = 30.0  # in typical rewards: a failure's error must count in full
 _FIRST_RISK_LOGIT = -2.0
+_IMITATED_GAP = 0.02  # between the values of actions, where returns reach 5
 
 
 def project(probabilities: Array, reward: PerRow, discount: PerRow, support: Array) -> Array:
@@ -47,6 +48,31 @@ def project(probabilities: Array, reward: PerRow, discount: PerRow, support: Arr
     )
     cumulative = jnp.diff(x * mass - discount * moment) / gap
     return jnp.diff(cumulative, prepend=jnp.float32(0), append=jnp.float32(1))
+
+
+@jax.custom_vjp
+def leashed(mean: Array, pull: Array) -> Array:
+    """`mean`, whose gradient gains `pull` times the gradient's own typical size.
+
+    With a pull of (action - replayed action) / r, the two cancel about r from the replayed action,
+    whatever the values' scale. It is TD3+BC's term (Fujimoto and Gu, 2021), with r for its weight.
+    """
+    return mean
+
+
+leashed.defvjp(
+    lambda mean, pull: (mean, pull),
+    lambda pull, slope: (slope + pull * jnp.sqrt(jnp.mean(slope**2)), jnp.zeros_like(pull)),
+)
+
+
+def imitating(out: Array, batch: Batch, settings: LearnerSettings) -> Array:
+    """An actor's outputs, of which the means before the tanh are held to the replayed actions."""
+    if not settings.imitation:
+        return out
+    mean, rest = jnp.split(out, [batch.action.shape[1]], axis=1)
+    pull = batch.imitation * (jnp.tanh(mean) - batch.action)
+    return jnp.concatenate([leashed(mean, pull), rest], axis=1)
 
 
 class Critics(NamedTuple):
@@ -125,9 +151,12 @@ class CriticLearner:
         def loss_of(nets: tuple[MLP, ...]) -> tuple[Array, Array]:
             own = [estimate(net, batch.x, batch.action) for net in nets]
             loss = sum(self._value_loss(logits, target) for logits, _ in own)
-            if not self.readout.risk:
-                return loss, loss
-            return loss + sum(logit_loss(risk, risk_target).mean() for _, risk in own), loss
+            total = loss
+            if self.readout.risk:
+                total += sum(logit_loss(risk, risk_target).mean() for _, risk in own)
+            if self.settings.imitation and self.settings.algo == "dqn":
+                total += self._imitation_loss(nets[0], batch)
+            return total, loss
 
         gradient, loss = jax.grad(loss_of, has_aux=True)(critics.nets)
         nets, opt_state = descend(
@@ -168,6 +197,13 @@ class CriticLearner:
             return target, None
         risk = sum(jax.nn.sigmoid(logit) for _, logit in following) / len(following)
         return target, batch.failed + batch.risk_discount * risk
+
+    def _imitation_loss(self, net: MLP, batch: Batch) -> Array:
+        """A discrete policy is its values, so the replayed action's is raised above the others'."""
+        values = net(batch.x)
+        taken = one_hot(batch.action, self.readout.factors or self.readout.actions)
+        advantage = (values - values.mean(axis=1, keepdims=True)) / _IMITATED_GAP
+        return _IMITATED_GAP * batch.imitation * logit_loss(advantage, taken).mean()
 
     def _value_loss(self, logits: Array, target: Array) -> Array:
         if self.readout.atoms > 1:

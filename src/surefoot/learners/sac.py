@@ -13,7 +13,14 @@ from surefoot.core.fitting import descend, every, init_opt_state
 from surefoot.core.networks import MLP, Actor, Agent, Normaliser, init_mlp, split_gaussian
 from surefoot.core.protocols import Batch
 from surefoot.core.settings import LearnerSettings
-from surefoot.learners.critics import CriticLearner, Critics, action_critic, adam, estimate
+from surefoot.learners.critics import (
+    CriticLearner,
+    Critics,
+    action_critic,
+    adam,
+    estimate,
+    imitating,
+)
 
 
 class SACState(NamedTuple):
@@ -77,7 +84,8 @@ class SAC:
         critics, loss = critic.fit(state.critics, soft, following, pace)
 
         def loss_of(net: MLP) -> tuple[Array, Array]:
-            action, log_density = squashed_sample(net(batch.x + batch.sensor_noise), own_noise)
+            out = imitating(net(batch.x + batch.sensor_noise), batch, settings)
+            action, log_density = squashed_sample(out, own_noise)
             merit = critic.merit(critics.nets, batch, action) - weight * log_density
             return -merit.mean(), -log_density.mean()
 

@@ -12,7 +12,14 @@ from surefoot.core.fitting import descend, every, init_opt_state
 from surefoot.core.networks import MLP, Actor, Agent, Normaliser, init_mlp
 from surefoot.core.protocols import Batch
 from surefoot.core.settings import LearnerSettings
-from surefoot.learners.critics import CriticLearner, Critics, action_critic, adam, estimate
+from surefoot.learners.critics import (
+    CriticLearner,
+    Critics,
+    action_critic,
+    adam,
+    estimate,
+    imitating,
+)
 
 
 class TD3State(NamedTuple):
@@ -64,7 +71,7 @@ class TD3:
         critics, loss = critic.fit(state.critics, batch, following, pace)
 
         def loss_of(net: MLP) -> Array:
-            action = jnp.tanh(net(batch.x + batch.sensor_noise))
+            action = jnp.tanh(imitating(net(batch.x + batch.sensor_noise), batch, settings))
             return -critic.merit(critics.nets[:1], batch, action).mean()
 
         def improve(actor: tuple[MLP, MLP, Any]) -> tuple[MLP, MLP, Any]:

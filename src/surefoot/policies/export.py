@@ -81,7 +81,9 @@ def _graph(run: Run) -> tuple[bytes, Exported]:
 
 def _write_copy(run: Run, folder: Path, overwrite: bool) -> int:
     note = "This is a copy for deployment. It has no log, so it cannot be trained on or rebuilt."
-    manifest = replace(run.manifest, log=[], resume=None, guard=None, notes=[*run.manifest.notes])
+    manifest = replace(
+        run.manifest, log=[], data=[], resume=None, guard=None, notes=[*run.manifest.notes]
+    )
     if manifest.status == "training" and not manifest.kept:
         fix = "train --resume" if run.manifest.resume else f"ensemble {run.path}"
         raise SurefootError(f"{run.path} is unfinished. Finish it first, with: surefoot {fix}")

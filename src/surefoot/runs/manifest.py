@@ -68,7 +68,7 @@ class Manifest(Struct, kw_only=True):
     resets: Tally = 0
     checkpoints: Annotated[list[Checkpoint], Meta(max_length=10_000)] = []
     log: list[Segment] = []
-    data: list[Segment] = []  # the user's logged transitions, which no checkpoint owns
+    data: list[Segment] = []  # the user's logs and the teacher's steps, which no checkpoint owns
     resume: Stored | None = None
     latest: Stored | None = None  # the policy of a run that stopped between checkpoints
     policy: Stored | None = None

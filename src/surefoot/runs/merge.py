@@ -16,7 +16,7 @@ from surefoot.runs.run import APART, Run
 from surefoot.runs.writer import RunWriter
 
 Relabel = Callable[[Transitions], Transitions]
-_AFTER_TRAINING = ("validation", "calibration", "sign-off", *APART)
+_AFTER_TRAINING = ("validation", "calibration", "sign-off", *set(APART) - {"data"})
 
 
 def sound_actors(run: Run, note: Callable[[str], None]) -> dict[int, Actor]:
@@ -123,8 +123,7 @@ def merge(
         for rows in run.logged().pieces():
             writer.add_data(adapted(view, rows))
         for purpose, steps in _ledger(view, as_of).items():
-            if purpose != "data":
-                writer.count(purpose, steps)
+            writer.count(purpose, steps)
         writer.manifest.resets += run.manifest.resets if as_of is None else 0
         indices = list(range(held, len(writer.manifest.checkpoints)))
         origins.append({"run": _name(run), "as_of": as_of, "checkpoints": indices})

@@ -36,6 +36,7 @@ class Run:
         self.path = Path(path).expanduser()
         self.manifest = manifest or read_manifest(self.path)
         self._last_row: int | None = None
+        self._has_states = True
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -72,6 +73,7 @@ class Run:
             **ensemble,
             "risk": manifest.results.get("risk"),
             "evaluation": manifest.results.get("closing"),
+            "shown": manifest.results.get("shown"),
             "notes": list(manifest.notes),
         }
 
@@ -112,9 +114,14 @@ class Run:
         return totals
 
     def logged(self, and_own: bool = False) -> "Run":
-        """A view whose log is the user's `data`, perhaps followed by the run's own."""
+        """A view of the user's and the teacher's rows, perhaps followed by the learner's own.
+
+        The former have no states, so where there are any, the view has none at all.
+        """
         manifest = self.manifest
-        return Run(self.path, replace(manifest, log=manifest.data + manifest.log * and_own))
+        view = Run(self.path, replace(manifest, log=manifest.data + manifest.log * and_own))
+        view._has_states = not manifest.data
+        return view
 
     def until(self, step: int) -> "Run":
         """A view of the checkpoints and log that existed at `step`."""
@@ -206,7 +213,8 @@ class Run:
                 f"{self.path / segment.file.path} does not hold the transitions that the manifest "
                 "describes. Restore the run from a copy."
             )
-        return Transitions(**columns)
+        piece = Transitions(**columns)
+        return piece if self._has_states else piece._replace(state=piece.state[:, :0])
 
     def _segments(self) -> Iterator[tuple[int, Segment]]:
         offset = 0

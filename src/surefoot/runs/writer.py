@@ -141,9 +141,9 @@ class RunWriter:
         return self._unwritten[-1]
 
     def add_data(self, rows: Transitions) -> None:
-        """Keep the user's logged transitions, and enter them in the ledger."""
+        """Keep transitions that the learner did not take. The caller counts them in the ledger."""
+        rows = rows._replace(reward=rows.reward.astype(np.float32), state=rows.state[:, :0])
         self.manifest.data += self._segments("log/data-", len(self.manifest.data), rows)
-        self.count("data", len(rows.obs))
 
     def add_checkpoint(
         self, step: int, actor: Actor, metrics: Mapping[str, float | None] | None = None

@@ -2,22 +2,26 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from itertools import pairwise
-from typing import TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import msgspec
 
-from surefoot.core.errors import BadFile, SurefootError
+from surefoot.core.errors import BadFile, SurefootError, import_extra
 from surefoot.core.imports import Functions
-from surefoot.core.options import Count
-from surefoot.core.settings import Settings
+from surefoot.core.options import Count, part
+from surefoot.core.protocols import Learner
+from surefoot.core.settings import LearnerSettings, Settings
 from surefoot.core.spaces import Spaces
 from surefoot.ensemble.build import Reserve, reserve
 from surefoot.ensemble.candidates import check_recipe
 from surefoot.envs.copies import check_kinds
 from surefoot.envs.simulator import Simulator
+from surefoot.learners import make_learner
 from surefoot.runs.writer import RunWriter
 from surefoot.safety.calibration import steps_to_keep_risk
+from surefoot.training.presets import resolve_settings
 from surefoot.training.showing import look_reserve
 
 _MOST_WEIGHTS = 50_000_000  # of one network
@@ -25,29 +29,44 @@ _MOST_ROUND = 1 << 28  # numbers drawn for one round of updates
 _MOST_REPLAY_BYTES = 32 << 30
 
 
-def check_job(
-    settings: Settings, simulator: Simulator, functions: Functions, logged: int = 0
-) -> Reserve:
-    """Refuse a job that cannot be done, before any step. Returns the shares to reserve."""
+class Job(NamedTuple):
+    """What is to be trained, and the shares of the budget that training must leave over."""
+
+    settings: Settings
+    learner: Learner
+    reserved: Reserve
+    for_looks: int
+
+
+def plan_job(
+    given: Mapping[str, Any], simulator: Simulator, functions: Functions, logged: int = 0
+) -> Job:
+    """Resolve the settings, and refuse a job that cannot be done, before any step."""
+    settings = resolve_settings(given, simulator, logged)
     has_failure_rule = simulator.failure is not None
+    if settings.tensorboard:
+        import_extra("tensorboardX", "tensorboard")
     _check_sizes(settings, simulator.spaces, logged)
     check_kinds(simulator.perturb, simulator)
     check_recipe(settings, simulator.spaces, has_failure_rule, functions)
     reserved = reserve(settings, settings.steps, has_failure_rule)
-    _check_budget(settings, reserved)
-    return reserved
+    for_looks = look_reserve(settings, settings.steps - sum(reserved) - settings.teacher_steps)
+    _check_budget(settings, reserved, for_looks)
+    learner = make_learner(part(settings, LearnerSettings), simulator.spaces)
+    return Job(settings, learner, reserved, for_looks)
 
 
-def _check_budget(settings: Settings, reserved: Reserve) -> None:
+def _check_budget(settings: Settings, reserved: Reserve, for_looks: int) -> None:
     """Refuse a budget that cannot hold both training and the reserved shares."""
     needed = max(settings.checkpoints, settings.learning_starts + settings.train_freq, 50)
     needed += 2 * (settings.n_envs - 1)
-    room = settings.steps - sum(reserved)
-    if room - look_reserve(settings, room) < needed:
+    if settings.steps - sum(reserved) - (others := for_looks + settings.teacher_steps) < needed:
+        more = f" and {others:,} for the teacher and the test" * bool(others)
         raise SurefootError(
             f"A budget of {settings.steps:,} steps is too small: after {reserved.validation:,} for "
-            f"validation and {reserved.calibration:,} for calibration, training needs at least "
-            f"{needed:,} for its warm-up and checkpoints. Raise `steps`, or lower those shares."
+            f"validation and {reserved.calibration:,} for calibration{more}, training needs at "
+            f"least {needed:,} for its warm-up and checkpoints. Raise `steps`, or lower those "
+            "shares."
         )
 
 
@@ -73,12 +92,10 @@ def _check_sizes(settings: Settings, spaces: Spaces, logged: int) -> None:
             )
 
 
-def plan_steps(
-    writer: RunWriter, settings: Settings, reserved: Reserve, for_test: int
-) -> tuple[int, int]:
+def plan_steps(writer: RunWriter, settings: Settings, job: Job) -> tuple[int, int]:
     """The steps of training, and those that schedules run over, which an extension leaves alone."""
-    manifest, run = writer.manifest, writer.run
-    whole = settings.steps - sum(reserved) - for_test
+    manifest, run, reserved = writer.manifest, writer.run, job.reserved
+    whole = settings.steps - settings.teacher_steps - sum(reserved) - job.for_looks
     try:
         plan = msgspec.convert(
             manifest.results.get("plan", {"steps": whole, "horizon": whole}), _Plan
@@ -92,9 +109,11 @@ def plan_steps(
                 f"{run.path} has taken {run.steps:,} steps, and calibrating its next policy's risk "
                 f"needs {least:,}. Raise `steps` above {run.steps + least:,}."
             )
-        if run.steps > run.rows:  # an ensemble was paid for already, and the next one must be too
+        if (
+            run.steps > run.rows + settings.teacher_steps
+        ):  # an ensemble was paid for already, and the next one must be too
             whole = run.rows + left - sum(within(reserved, left // 2, least))
-            whole -= min(for_test, (whole - run.rows) * 9 // 10)
+            whole -= min(job.for_looks, (whole - run.rows) * 9 // 10)
         plan["steps"], manifest.status = max(whole, plan["steps"]), "training"
     if manifest.status == "training":
         writer.keep_delivered()

@@ -20,6 +20,7 @@ from surefoot.core.networks import MLP
 from surefoot.core.protocols import Learner
 from surefoot.core.pytrees import jit32
 from surefoot.core.records import Origin, Starts, Transitions, join, take
+from surefoot.core.settings import LearnerSettings
 from surefoot.data.replay import Replay, Scales, pack_rows
 from surefoot.envs.copies import open_plant, perturbed_as_measured
 from surefoot.envs.rollouts import play
@@ -62,6 +63,13 @@ def _store_and_learn(
     return learn(learner, replay, learning, ring, taken, tuple(updates), draws, scales), ring
 
 
+def _stride(settings: LearnerSettings, copies: int) -> int:
+    """The steps between two calls."""
+    if copies > 1:
+        return copies * int(np.clip(_STALEST // copies, *_STRETCHES))
+    return settings.train_freq * max(1, _UPDATES_PER_CALL // settings.gradient_steps)
+
+
 class HostDriver:
     """Runs one seed on the real simulator, whose copies all step together."""
 
@@ -74,10 +82,7 @@ class HostDriver:
         self._all = np.arange(env.size)
         self._idle = self._all[:0] if memory.steps_left else self._all
         self._steps_left = int(memory.steps_left)  # of an only copy, until its cut
-        settings = learner.settings
-        self._stride = settings.train_freq * max(1, _UPDATES_PER_CALL // settings.gradient_steps)
-        if env.size > 1:
-            self._stride = env.size * int(np.clip(_STALEST // env.size, *_STRETCHES))
+        self._stride = _stride(learner.settings, env.size)
         self._unfiled: list[Transitions] = []
         self._unstored: list[Array] = []
         self._undrained: list[Transitions] = []
@@ -176,9 +181,27 @@ def host_driver(state: TrainState, replay: Replay, learning: Learning) -> Iterat
         elif history.steps:
             memory = memory._replace(steps_left=zero)
             ring[(history.steps - 1) % len(ring), -1] = 1  # no sum runs into the next episode
+        if state.plan.settings.imitation and state.plan.logged and not state.writer.manifest.resume:
+            learning = _imitate(state, replay, learning, ring)
+            memory = memory._replace(learning=learning, acting=learning.delivered)
         simulator.steps = history.steps  # errors name the run's step
         env = perturbed_as_measured(plant, simulator, state.plan.settings.noise_units)
         yield HostDriver(state.learner, replay, env, memory, ring)
+
+
+def _imitate(state: TrainState, replay: Replay, learning: Learning, ring: Array) -> Learning:
+    """The learner, once it has copied the logged actions and learned their values."""
+    rows = np.zeros(
+        (_stride(state.plan.settings, state.simulator.n_envs), replay.width), np.float32
+    )
+    on_device = jax.device_put(ring.copy())
+    scales = state.scales
+    for updates, draws in state.plan.first_draws():
+        counts = np.array([0, 0, 0, updates], np.int32)
+        learning, on_device = _store_and_learn(
+            state.learner, replay, learning, on_device, rows, counts, draws, scales
+        )
+    return jax.device_get(learning)
 
 
 def _restore_episode(state: TrainState, memory: Memory) -> Array:

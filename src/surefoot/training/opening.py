@@ -230,7 +230,7 @@ def note_start(
         writer.count("check", checked.steps, checked.resets)
     for doubt in checked.doubts:
         writer.note(doubt)
-    if settings.starts == "auto" and simulator.state_space is None:
+    if settings.starts == "auto" and not (simulator.state_space or simulator.jax_env):
         writer.note(
             "The simulator's state cannot be set, so episodes started from its own resets. "
             "Declare a `state_space` to let Surefoot choose."

@@ -4,6 +4,7 @@ Training advances in blocks. A block's bounds and draws depend on the settings a
 alone, so neither driver needs a random generator and a resumed run repeats an unbroken one.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -17,6 +18,8 @@ from surefoot.core.spaces import Spaces
 _BLOCK_NUMBERS = 1 << 18  # transitions drawn at once for a block's updates
 _NOISE_PLACES = 1 << 14
 _HELD_STEPS = 3
+_FIRST_UPDATES = 2000
+_DARING = 0.1, 0.4  # at the first step and the last
 _LONGEST_BLOCK = 4096
 _SHORTEST_BLOCK = 32
 
@@ -112,9 +115,11 @@ class Plan:
             self.logged + taken, settings.buffer_size
         )
         sampled[: len(taken)] = taken - 1 - ages.astype(np.int32)
-        forced = (steps < settings.learning_starts) | (rng.random(len(steps)) < self.epsilon(steps))
+        daring = self.daring(block.first)
+        epsilon = daring * self.epsilon(steps)
+        forced = (steps < settings.learning_starts) | (rng.random(len(steps)) < epsilon)
         random_action = self.spaces.random_actions(len(steps), rng)
-        rate = holds * settings.push_rate * caution_share(block.first / self.horizon)
+        rate = holds * daring * settings.push_rate * caution_share(block.first / self.horizon)
         for push in np.flatnonzero(rng.random(len(steps)) < rate):
             held = slice(push, push + _HELD_STEPS * settings.n_envs, settings.n_envs)
             forced[held], random_action[held] = True, random_action[push]
@@ -124,13 +129,27 @@ class Plan:
         return Draws(
             forced=forced,
             random_action=random_action,
-            action_noise=rng.standard_normal((len(steps), self.spaces.action_width), np.float32),
+            action_noise=daring * rng.standard_normal(random_action.shape, np.float32),
             sampled=sampled,
             noise=rng.standard_normal(needed + _NOISE_PLACES, np.float32),
             noise_at=rng.integers(_NOISE_PLACES, size=room, dtype=np.int32),
             pace=np.float32(pace),
             average_rate=np.float32(1 / max(settings.average_steps * per_step, 1)),
         )
+
+    def daring(self, step: int) -> float:
+        """The share of the usual exploration. A learner that imitates begins with little."""
+        share = np.interp(step, (0, self.horizon), _DARING)
+        return float(share) if self.settings.imitation else 1.0
+
+    def first_draws(self) -> Iterator[tuple[int, Draws]]:
+        """The updates that imitate logged rows before the first step, in rounds."""
+        draws = self.draws(self.block(0, 0), holds=False)
+        for first in range(0, _FIRST_UPDATES, room := len(draws.sampled)):
+            rng = stream(self.settings.seed, "imitation", first)
+            oldest = -min(self.logged, self.settings.buffer_size)
+            sampled = rng.integers(oldest, 0, draws.sampled.shape, np.int32)
+            yield min(room, _FIRST_UPDATES - first), draws._replace(sampled=sampled)
 
     def epsilon(self, steps: Array) -> Array:
         """DQN's chance of a random action."""

@@ -9,10 +9,13 @@ from typing import Any
 from surefoot.core.errors import SurefootError
 from surefoot.core.options import parse
 from surefoot.core.settings import Settings
+from surefoot.ensemble.candidates import recipe_of
 from surefoot.envs.simulator import Simulator
+from surefoot.starts.auto import is_chained
 
 _LONG_RUN = 50_000
 _MANY_ACTIONS = 8
+_MOST_TAUGHT = 5000  # steps
 _MOST_FOR_LOGS = 8  # updates for one step
 _MOST_CATEGORIES = 100  # each has a distribution of its own among the outputs
 
@@ -101,9 +104,20 @@ def resolve_settings(given: Mapping[str, Any], simulator: Simulator, logged: int
             )
         implied |= {"atoms": 1, "weight_norm": False}
     general = _by_job(algo, asked.steps, logged, simulator, given)
+    if asked.teacher_steps:  # nothing is to be tried that the teacher would not do
+        implied["learning_starts"] = 0
+        if not is_chained(simulator.state_space, asked):  # but a robot's pushes are small
+            implied["starts"] = "env"
+        if recipe_of(asked, True).selection == "all":  # whole episodes must show who is ahead
+            implied["validation_steps"] = min(asked.steps // 5, 2 * _MOST_TAUGHT)
     fixed = {"algo": algo, "episode_cap": simulator.record.episode_cap}
     fixed["n_envs"] = max(simulator.n_envs, asked.n_envs)
     return parse(Settings, general | _BY_ALGO[algo] | preset | implied | given | fixed)
+
+
+def for_a_teacher(steps: int) -> dict[str, Any]:
+    """The settings that having a teacher implies."""
+    return {"teacher_steps": min(steps // 5, _MOST_TAUGHT), "imitation": 1.0}
 
 
 def _by_job(

@@ -5,12 +5,11 @@ pass, and their steps come out of the budget.
 """
 
 import math
-from typing import Any
 
 from surefoot.core.arrays import stream
 from surefoot.core.progress import Tell
 from surefoot.core.records import join
-from surefoot.core.results import LimitTest
+from surefoot.core.results import LimitTest, Shown
 from surefoot.core.sequential import NO_EPISODES, SequentialTest
 from surefoot.core.settings import Settings
 from surefoot.ensemble.build import perturb_as_trained
@@ -53,7 +52,7 @@ def has_passed(manifest: Manifest) -> bool:
     return any(look["verdict"] == "passed" for look in manifest.results.get("looks", ())[-1:])
 
 
-def shown(manifest: Manifest, settings: Settings) -> dict[str, Any]:
+def shown(manifest: Manifest, settings: Settings) -> Shown:
     """How far the looks got, for the summary. Only a pass speaks of the delivered policy."""
     looks = manifest.results.get("looks", [])
     return {

@@ -7,12 +7,12 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from surefoot.core.errors import SurefootError, explaining_memory, import_extra
+from surefoot.core.errors import SurefootError, explaining_memory
 from surefoot.core.imports import Functions, split_functions
-from surefoot.core.options import parse, part
+from surefoot.core.options import parse
 from surefoot.core.progress import Tell, progress_bar
 from surefoot.core.protocols import FailureRule
-from surefoot.core.settings import LearnerSettings, Settings
+from surefoot.core.settings import Settings
 from surefoot.core.state_space import StateSpace
 from surefoot.ensemble.build import Reserve, deliver, perturb_as_trained
 from surefoot.envs import known
@@ -20,15 +20,16 @@ from surefoot.envs.physics import Parameters
 from surefoot.envs.simulator import Simulator
 from surefoot.envs.spaces import adopt_mask
 from surefoot.envs.task import EnvLike, Task, open_simulator
+from surefoot.evaluation.controllers import Controller, ControllerLike, controller_of
 from surefoot.evaluation.evaluate import closing_comparison
-from surefoot.learners import make_learner
 from surefoot.report.writing import leave_report
 from surefoot.runs.run import Run, RunLike
 from surefoot.runs.writer import RunWriter, unused_folder
 from surefoot.safety.calibration import steps_to_keep_risk
 from surefoot.starts.choose import make_selector
-from surefoot.training.budget import check_job, plan_steps, within
+from surefoot.training.budget import plan_job, plan_steps, within
 from surefoot.training.journal import journaled
+from surefoot.training.logged import Data, read_logged
 from surefoot.training.loop import run_training
 from surefoot.training.opening import (
     check_replay,
@@ -43,8 +44,9 @@ from surefoot.training.opening import (
     watch,
 )
 from surefoot.training.plan import Plan
-from surefoot.training.presets import resolve_settings
-from surefoot.training.showing import has_passed, look_reserve, shown, train_until_shown
+from surefoot.training.presets import for_a_teacher
+from surefoot.training.priors import check_priors, check_same_data, store_priors
+from surefoot.training.showing import has_passed, shown, train_until_shown
 from surefoot.training.train_state import TrainState
 
 
@@ -56,6 +58,8 @@ def train(
     failure: FailureRule | str | None = None,
     state_space: StateSpace | str | None = None,
     parameters: Parameters | Sequence[str] | None = None,
+    teacher: ControllerLike = None,
+    data: Data | None = None,
     resume: bool = False,
     overwrite: bool = False,
     progress: bool | None = None,
@@ -72,6 +76,8 @@ def train(
             -> bool`. Known environments have theirs built in.
         state_space: How to read, set and bound the simulator's state.
         parameters: What `perturb="physics:LEVEL"` scales, as for `Task`.
+        teacher: A controller to start from: a function, an SB3 model or a run.
+        data: Logged transitions: a CSV file, a run or a Minari dataset, or a list of those.
         resume: Go on with the run in `out`, if there is one. More `steps` extend it.
         overwrite: Replace the run in `out`.
         progress: Show a progress bar. By default, on a terminal alone.
@@ -81,7 +87,7 @@ def train(
     task = Task(env, failure, state_space, parameters=parameters)
     given = {"steps": steps, **settings}
     with progress_bar(progress) as tell:
-        return train_seeds(task, [out], given, None, resume, overwrite, tell)[0]
+        return train_seeds(task, [out], given, None, resume, overwrite, tell, teacher, data)[0]
 
 
 @explaining_memory()
@@ -93,16 +99,21 @@ def train_seeds(
     resume: bool,
     overwrite: bool,
     tell: Tell,
+    teacher: ControllerLike = None,
+    data: Data | None = None,
 ) -> list[Run]:
     """Train one run, or on a JAX environment several seeds as one batched program."""
     began = time.monotonic()
     given, functions = split_functions(given)
     folders = [None if out is None else Path(out).expanduser() for out in outs]
-    asked = parse(Settings, given)
+    asked, teacher = parse(Settings, given), None if teacher is None else controller_of(teacher)
     task = dataclasses.replace(task, episode_cap=asked.episode_cap or task.episode_cap)
     if stored := resumed_folder(folders, resume, overwrite):
         asked = stored_settings(stored, asked, given)
+    elif teacher:
+        asked = parse(Settings, given := for_a_teacher(asked.steps) | given)
     resuming = stored is not None
+    check_priors(asked, teacher is not None, data is not None, resuming)
     with ExitStack() as stack:
         simulator = open_simulator(task, asked.compiles, asked.episode_cap)
         stack.enter_context(closing(simulator))
@@ -110,43 +121,51 @@ def train_seeds(
         if stored:
             read_as_stored(simulator, stored)
             given = dataclasses.asdict(asked)
-        settings = resolve_settings(given, simulator)
-        if settings.tensorboard:
-            import_extra("tensorboardX", "tensorboard")  # before any step is spent
-        reserved = check_job(settings, simulator, functions)
-        room = settings.steps - sum(reserved)
-        for_test = look_reserve(settings, room)
+        else:
+            adopt_mask(simulator)
+        job = plan_job(given, simulator, functions)
         if len(folders) > 1 and not simulator.jax_env:
             raise SurefootError("Only a JAX environment batches seeds. Train these one at a time.")
-        if not resuming:
-            adopt_mask(simulator)
-        learner = make_learner(part(settings, LearnerSettings), simulator.spaces)
         checked = check_simulator(simulator, resuming)
+        if logged := None if data is None else read_logged(data, simulator):
+            job = plan_job(given, simulator, functions, len(logged.obs))
+        settings, learner, states = job.settings, job.learner, []
         selector = make_selector(settings, simulator.state_space, functions.get("starts"))
-        state_size, states = checked.state_size, []
         for folder, seed in zip(folders, seeds or [settings.seed], strict=True):
             own = dataclasses.replace(settings, seed=seed)
             folder = folder or unused_folder(simulator.record.name)
             writer = stack.enter_context(open_writer(folder, own, simulator, resuming, overwrite))
+            if resuming and logged:
+                check_same_data(writer.run, logged)
             if is_done(writer, own):
                 return [writer.run]
             note_start(writer, own, simulator, checked)
-            lengths = plan_steps(writer, own, reserved, for_test)
+            lengths = plan_steps(writer, own, job)
             check_replay(writer, simulator, task)
             watch(writer, simulator)
-            plan = Plan(own, simulator.spaces, learner.noise_width, *lengths)
-            states.append(TrainState(writer, plan, learner, simulator, selector, state_size))
+            if not resuming:
+                store_priors(writer, logged, teacher, simulator, own, tell)
+            rows = writer.run.logged().rows
+            plan = Plan(own, simulator.spaces, learner.noise_width, *lengths, rows)
+            states.append(
+                TrainState(writer, plan, learner, simulator, selector, checked.state_size)
+            )
         if not settings.has_limits:
             run_training(states, tell, plan.steps)
         for state in states * settings.has_limits:
             if state.writer.manifest.status == "training":
-                train_until_shown(state, room, for_test, tell)
+                train_until_shown(state, settings.steps - sum(job.reserved), job.for_looks, tell)
         seconds = (time.monotonic() - began) / len(states)
-        return [_finish(state, reserved, functions, tell, seconds) for state in states]
+        return [_finish(state, job.reserved, functions, teacher, tell, seconds) for state in states]
 
 
 def _finish(
-    state: TrainState, reserved: Reserve, functions: Functions, tell: Tell, seconds: float
+    state: TrainState,
+    reserved: Reserve,
+    functions: Functions,
+    teacher: Controller | None,
+    tell: Tell,
+    seconds: float,
 ) -> Run:
     """Take a run through the stages that it has not yet completed. Each ends in a commit."""
     writer, settings, simulator = state.writer, state.plan.settings, state.simulator
@@ -171,7 +190,13 @@ def _finish(
     with journaled(simulator, writer) as kept:
         if settings.eval_episodes:
             tell("Fresh episodes", 0, settings.eval_episodes)
-            closing_comparison(writer, kept, settings, functions.get("vote"))
+            closing_comparison(
+                writer,
+                kept,
+                settings,
+                functions.get("vote"),
+                {"teacher": teacher} if teacher else None,
+            )
             tell("Fresh episodes", settings.eval_episodes, settings.eval_episodes)
         writer.manifest.status = "complete"
         writer.commit()

@@ -39,7 +39,7 @@ def take_snapshot(simulator: Simulator) -> Snapshot:
     """The simulator as it stands."""
     if simulator.state_space and not simulator.jax_env:
         with suppress(Exception):  # a simulator that has died must not stop its run being saved
-            generator = json.dumps(simulator.random_state).encode()
+            generator = json.dumps(simulator.random_state, default=np.ndarray.tolist).encode()
             return Snapshot(simulator.state(), np.frombuffer(generator, np.uint8))
     return Snapshot()
 

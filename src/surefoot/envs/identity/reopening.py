@@ -62,7 +62,8 @@ def reopen_simulator(
         state_space=None if record.state_space == "built-in" else "none",
         episode_cap=record.episode_cap,
     )
-    simulator, task = _open(given, stored, compiled)
+    # A JAX environment has no room in its observations for recent actions.
+    simulator, task = _open(given, stored, compiled and not run.spaces.recent_actions)
     simulator.reopen = simulator.reopen and (lambda: _open(given, stored, False)[0])
     simulator.spaces = simulator.spaces.read_like(run.spaces)
     if record.failure == "none" and task.failure is None:
