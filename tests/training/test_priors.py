@@ -106,6 +106,8 @@ def test_data_alone_teaches_and_stands_apart(taught, tmp_path):
     run = train(Aim, 200, out, data=file, **settings)
     assert (run.ledger["data"], run.steps, run.rows) == (1500, 200, 100)
     assert abs(error_of(surefoot.load(run))).mean() < 0.15
+    guard, seen = surefoot.load(run).guard, np.float32([[0.9], [-0.9]])
+    assert (guard(seen, seen / 2) + 0.3 < guard(seen, -seen)).all()  # where the run never acted
 
     with pytest.raises(SurefootError, match="begun with other `data`"):
         train(Aim, 400, out, data=taught[0], resume=True, **settings)

@@ -71,7 +71,8 @@ def calibrate(
     seed: int,
 ) -> Calibration | str:
     """Store the risk model of `policy` and return what it took, or the reason for having none."""
-    run, rng = writer.run, stream(seed, "calibration")
+    own, rng = writer.run, stream(seed, "calibration")
+    run = own.logged(and_own=True)
     if run.manifest.task.failure == "none":
         return "There is no failure rule. Declare one with failure='terminated' or a function."
     if (sample := sample_log(run, horizon, rng)) is None:
@@ -110,9 +111,10 @@ def calibrate(
             budget -= spent
         return traces
 
-    unsure = _unsure_starts(simulator, policy, critic, sample.log, rng)
+    with_states = own.sample(_CANDIDATES, rng) if own.manifest.data and own.rows else sample.log
+    unsure = _unsure_starts(simulator, policy, critic, with_states, rng)
     focused = spend(min(steps, _FOCUSED_HORIZONS * short), unsure, short) if unsure else []
-    visited = run.visited_states(simulator.state_space, seed)
+    visited = own.visited_states(simulator.state_space, seed)
     wide = can_start_wide(simulator, visited)
     # From the environment's own resets, failures take longer to come.
     length = min(cap, 2 * horizon if wide else max(2 * horizon, steps // 4))
