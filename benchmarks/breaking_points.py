@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 import surefoot
-from surefoot.experiments.definition import METHODS
+from surefoot.experiments.definition import NAMED_METHODS
 
 TASKS = {
     "cartpole": ("CartPole-v1", 10_000),
@@ -29,7 +29,7 @@ PERTURB = "physics:0.2"
 def trained(folder, task, method, seed):
     out = folder / f"{task}-{method.replace(':', '')}-{seed}"
     if not out.exists():
-        settings = {"perturb": method} if ":" in method else METHODS[method]
+        settings = {"perturb": method} if ":" in method else NAMED_METHODS[method]
         surefoot.train(*TASKS[task], seed=seed, out=out, eval_episodes=0, **settings)
     return out
 

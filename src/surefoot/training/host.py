@@ -132,14 +132,15 @@ class HostDriver:
         fresh, self._unstored = np.concatenate(self._unstored), []
         rows = np.zeros((min(self._stride, len(self._draws.forced)), fresh.shape[1]), np.float32)
         rows[: len(fresh)] = fresh
-        self._acting = jax.tree.map(np.asarray, self._learning.state.net)
-        self._loss = float(np.asarray(self._learning.loss))
-        before = self._block.updates_before
+        earlier, before = self._learning, self._block.updates_before
         updates = before[done - 1 - (done - 1) % self._stride], before[done]
         counts = np.array([len(fresh), self._block.first + done, *updates], np.int32)
         self._learning, self._ring = _store_and_learn(
             self._learner, self._replay, self._learning, self._ring, rows, counts, *self._on_device
         )
+        # Waiting only now leaves the other thread no gap between two calls.
+        self._acting = jax.tree.map(np.asarray, earlier.state.net)
+        self._loss = float(np.asarray(earlier.loss))
 
     def drain(self) -> list[Transitions]:
         self._file()
