@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from surefoot.core.errors import SurefootError as SurefootError
     from surefoot.core.state_space import StateSpace as StateSpace
     from surefoot.ensemble.rebuild import build_ensemble as build_ensemble
-    from surefoot.envs.checker import check as check
+    from surefoot.envs.diagnosis import check as check
     from surefoot.envs.task import Task as Task
     from surefoot.evaluation.evaluate import evaluate as evaluate
     from surefoot.evaluation.quality import risk_quality as risk_quality
@@ -33,7 +33,7 @@ _HOMES = {
     "SurefootError": "core.errors",
     "Task": "envs.task",
     "build_ensemble": "ensemble.rebuild",
-    "check": "envs.checker",
+    "check": "envs.diagnosis",
     "evaluate": "evaluation.evaluate",
     "export": "policies.export",
     "import_sb3": "sb3.importing",

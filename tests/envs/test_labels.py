@@ -10,8 +10,8 @@ import surefoot
 from surefoot import SurefootError, Task
 from surefoot.core.records import Choice
 from surefoot.core.statistics import compare, summarise
+from surefoot.envs.placing import starting_at
 from surefoot.envs.rollouts import draw_starts, rollout
-from surefoot.envs.simulator import starting_at
 from surefoot.envs.task import open_simulator
 
 

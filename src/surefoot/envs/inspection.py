@@ -68,13 +68,6 @@ def declares_mask(env: gym.Env) -> bool:
     return any(name in keys or any(hasattr(one, name) for one in layers) for name in MASKS)
 
 
-def mask_method(env: gym.Env) -> Callable[[], Any] | None:
-    """The outermost method that gives the present action mask."""
-    layers = (*wrappers(env), env.unwrapped)
-    methods = (getattr(layer, name, None) for layer in layers for name in MASKS)
-    return next((method for method in methods if callable(method) and not needs(method)), None)
-
-
 def needs(method: Callable[..., Any]) -> int:
     """How many arguments a method must be given."""
     try:

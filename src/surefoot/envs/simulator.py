@@ -3,10 +3,10 @@
 import copy
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import wraps
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import gymnasium as gym
@@ -21,20 +21,14 @@ from surefoot.core.records import TaskRecord
 from surefoot.core.spaces import Spaces
 from surefoot.core.state_space import StateSpace
 from surefoot.envs import known, physics
-from surefoot.envs.inspection import mask_method, needs
+from surefoot.envs.flags import fails, flag
 from surefoot.envs.jax_envs import JaxEnv
-from surefoot.envs.patching import patched
+from surefoot.envs.masks import find_mask, mask_method, present_mask
+from surefoot.envs.placing import place, starting_at
 
 if TYPE_CHECKING:
     from surefoot.envs.identity.excerpts import ExcerptKeeper
     from surefoot.envs.processes import Workers
-
-_NO_MASK = (
-    "This task has an action mask, but there is none for the present state. Give the environment "
-    "a method `action_masks()`, or put `action_mask` into every `info`. That of a chosen start "
-    "must come from the state space's `set`, which then returns (observation, info)."
-)
-_NO_ACTION = "The action mask allows no action. End the episode there, or always allow one."
 
 
 class Outcome(NamedTuple):
@@ -75,7 +69,6 @@ class Simulator:
     keeper: "ExcerptKeeper | None" = None
     checked: tuple[int, int] = (0, 0)  # the steps and resets that comparing it with a run took
     masks: bool = field(default=False, init=False)  # an `info` has held an action mask
-    rule_raised: bool = field(default=False, init=False)
     steps: int = field(default=0, init=False)
     resets: int = field(default=0, init=False)
     workers: "Workers | None" = field(default=None, init=False)
@@ -131,8 +124,8 @@ class Simulator:
             result = self.env.step(action)
         try:
             raw, reward, terminated, truncated, info = result
-            reward, terminated = float(np.asarray(reward).item()), _flag(terminated)
-            truncated = _flag(truncated)
+            reward, terminated = float(np.asarray(reward).item()), flag(terminated)
+            truncated = flag(truncated)
         except (TypeError, ValueError) as error:
             raise SurefootError(
                 "The environment's `step` must return (observation, reward, terminated, truncated, "
@@ -150,23 +143,9 @@ class Simulator:
             self.masks |= any(name in info for name in MASKS)
         if self.keeper:
             self.keeper.add(action, obs, reward, terminated)
-        failed = self._fails(previous, action, reward, raw, terminated, info) if rule else False
+        failed = fails(rule, previous, action, reward, raw, terminated, info) if rule else False
         truncated = truncated or self._age >= self.record.episode_cap
         return Outcome(obs, reward, terminated, truncated and not terminated, failed)
-
-    def _fails(self, *step: Any) -> bool:
-        assert self.failure is not None
-        self.rule_raised = True
-        answer = self.failure(*step)
-        try:
-            failed = _flag(answer)
-        except ValueError as error:
-            raise SurefootError(
-                f"The failure rule returned {error}. It must return one True or False: "
-                "combine several with `any(...)`."
-            ) from None
-        self.rule_raised = False
-        return failed
 
     def state(self) -> Array:
         """The simulator's state; empty where it cannot be read."""
@@ -184,7 +163,7 @@ class Simulator:
         self._leave_excerpt()
         state = self.state_space.displaced(self.state()[None], offset)[0]
         if self.spaces.masked:
-            obs, self._info = _place(self.base, self.state_space, state, self._info, True)
+            obs, self._info = place(self.base, self.state_space, state, self._info, True)
             self._read_mask(obs)
         else:
             self.state_space.set(self.base, state)
@@ -239,22 +218,11 @@ class Simulator:
             self.meter = earlier
 
     def given_mask(self, obs: Any) -> Any:
-        """The present mask, from a Dict observation, or else a method, or else `info`; or None."""
-        for entries in (obs, {} if self._mask_method else self._info):
-            for name in MASKS if isinstance(entries, Mapping) else ():
-                if name in entries:
-                    return entries[name]
-        return self._mask_method and self._mask_method()
+        """The present action mask as the environment gives it, or None."""
+        return find_mask(obs, self._mask_method, self._info)
 
     def _read_mask(self, obs: Any, ended: bool = False) -> Array:
-        self._mask = np.ones((1, self.spaces.mask_size), np.float32)
-        # MaskablePPO never asks for the mask after an episode's end, so there may be none.
-        with suppress(Exception) if ended else nullcontext():
-            if (given := self.given_mask(obs)) is None:
-                raise SurefootError(_NO_MASK)
-            if not self.spaces.leaves_a_choice(mask := self.spaces.read_mask(given)):
-                raise SurefootError(_NO_ACTION)
-            self._mask = mask
+        self._mask = present_mask(self.spaces, partial(self.given_mask, obs), ended)
         return self._mask
 
     def _observe(self, raw: Any, ended: bool = False) -> Array:
@@ -297,65 +265,6 @@ class Simulator:
             self.workers.close()
         if self.owns_env:
             self.env.close()
-
-
-def _flag(value: Any) -> bool:
-    """A truth value. Python would call any list or generator true."""
-    if isinstance(value, bool | np.bool_ | str) or not isinstance(value, Iterable):
-        return bool(value)
-    array = np.asarray(value, object)
-    if array.size != 1:
-        raise ValueError(f"{array.size} values")
-    if isinstance(array.item(), Iterable):
-        raise ValueError(f"a {type(value).__name__}")
-    return bool(array.item())
-
-
-def starting_at(
-    env: gym.Env, space: StateSpace, state: Array, masked: bool = False
-) -> AbstractContextManager[None]:
-    """Make resets of `env` end in `state`.
-
-    The state is written beneath all wrappers, so that frame stacks and observation wrappers see
-    the chosen start as if the simulator had drawn it.
-    """
-    base: Any = env.unwrapped
-    own_reset = base.reset
-
-    @wraps(own_reset)  # Gymnasium's checker reads the signature
-    def reset(**options: Any) -> tuple[Any, dict[str, Any]]:
-        return _place(base, space, state, own_reset(**options)[1], masked)
-
-    return patched(base, "reset", reset)
-
-
-def _place(
-    base: Any, space: StateSpace, state: Array, info: dict[str, Any], masked: bool
-) -> tuple[Any, dict[str, Any]]:
-    """Set a state, and bring `info` up to date. A mask that is obeyed is never left stale."""
-    mirrored = [k for k, v in info.items() if isinstance(k, str) and vars(base).get(k, base) is v]
-    obs = space.set(base, np.array(state))
-    if obs is None:
-        raise SurefootError(
-            "The state space's `set` returned nothing. It must return the new observation."
-        )
-    paired = isinstance(obs, tuple) and len(obs) == 2 and isinstance(obs[1], dict)
-    if paired and not isinstance(base.observation_space, gym.spaces.Tuple):
-        return obs  # `set` gave the info too
-    kept = {key: value for key, value in info.items() if not (masked and key in MASKS)}
-    return obs, kept | {key: vars(base)[key] for key in mirrored} | _fresh_info(base, obs, info)
-
-
-def _fresh_info(base: Any, obs: Any, stale: dict[str, Any]) -> dict[str, Any]:
-    """Those entries of a reset's `info` that the environment's usual methods can give again."""
-    fresh: dict[str, Any] = {}
-    for name in ("get_info", "_get_info", "_get_reset_info", *MASKS) if stale else ():
-        if callable(method := getattr(base, name, None)):
-            if name in MASKS and needs(method) <= 1:  # Taxi's takes the state
-                fresh |= dict.fromkeys(MASKS, method(*[obs] * needs(method)))
-            elif not needs(method):
-                fresh |= method() or {}
-    return {key: value for key, value in fresh.items() if key in stale}
 
 
 def _divergence_counters(base: Any) -> Array:

@@ -10,7 +10,8 @@ from gymnasium import spaces as gym_spaces
 
 from surefoot.core.arrays import stream
 from surefoot.core.errors import SurefootError
-from surefoot.core.spaces import MAX_ACTIONS, MAX_SIZE, Part, Spaces
+from surefoot.core.parts import MAX_ACTIONS, MAX_SIZE, Part
+from surefoot.core.spaces import Spaces
 from surefoot.envs.rollouts import play
 from surefoot.envs.simulator import Simulator
 from surefoot.envs.vector import GymVectorEnv

@@ -14,8 +14,9 @@ from msgspec import Meta, Struct, field
 
 from surefoot.core.errors import BadFile
 from surefoot.core.options import Natural
+from surefoot.core.parts import MAX_ACTIONS, MAX_SIZE, Part
 from surefoot.core.records import FOLDED, Identity, TaskRecord, digest, salted
-from surefoot.core.spaces import MAX_ACTIONS, MAX_SIZE, Part, Spaces
+from surefoot.core.spaces import Spaces
 from surefoot.runs.privacy import cleaned
 
 FORMAT = 2

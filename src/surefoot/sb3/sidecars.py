@@ -9,8 +9,9 @@ import numpy as np
 
 from surefoot.core.arrays import Array
 from surefoot.core.errors import BadFile, SurefootError
+from surefoot.core.parts import MAX_SIZE, Part
 from surefoot.core.records import Origin, Transitions, transitions
-from surefoot.core.spaces import MAX_SIZE, Part, Spaces
+from surefoot.core.spaces import Spaces
 from surefoot.envs import known
 from surefoot.envs.simulator import Simulator
 from surefoot.sb3.archives import MAX_DATA_BYTES, check_size

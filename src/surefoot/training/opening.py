@@ -1,18 +1,20 @@
 """Opening a run's folder for training: a new run, or a stored one to go on with."""
 
 import dataclasses
+import sys
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from surefoot.core.conditions import NOISES, parse_perturb
 from surefoot.core.errors import BadFile, SurefootError
 from surefoot.core.options import parse
+from surefoot.core.parts import MAX_SIZE
 from surefoot.core.records import salted
 from surefoot.core.settings import Settings
-from surefoot.core.spaces import MAX_SIZE
 from surefoot.ensemble.rebuild import idle_in_ensemble, refuse_idle
 from surefoot.envs import known
 from surefoot.envs.checker import Checked, check_or_drop, ignored_mask
+from surefoot.envs.flags import came_from_the_rule
 from surefoot.envs.identity.excerpts import ExcerptKeeper
 from surefoot.envs.identity.reopening import (
     replayed_difference,
@@ -207,7 +209,8 @@ def watch(writer: RunWriter, simulator: Simulator) -> None:
             with simulator.nominal():
                 variant = variant_of(simulator.env, simulator.failure, watched=True)
             now = salted(variant, identity.salt)
-            steady = {e for e in now if not (simulator.rule_raised and e.startswith(RULE))}
+            broken = came_from_the_rule(sys.exception())  # the loop commits as it handles an error
+            steady = {e for e in now if not (broken and e.startswith(RULE))}
             manifest.variant = [e for e in manifest.variant if e in steady or "=" not in e]
         if text := ignored_mask(simulator):
             writer.note(text)

@@ -8,9 +8,10 @@ import numpy as np
 from gymnasium.envs.classic_control.cartpole import CartPoleEnv
 from gymnasium.wrappers import TimeLimit
 
+from surefoot.core.discrete import MASKS
 from surefoot.envs import known
 from surefoot.envs.identity.parameters import own_parameters
-from surefoot.envs.inspection import MASKS, TRANSPARENT
+from surefoot.envs.inspection import TRANSPARENT
 from surefoot.envs.patching import patched
 from surefoot.envs.vectorised.stepping import Batch
 

@@ -7,7 +7,7 @@ from itertools import product
 
 from surefoot.core.discrete import MASKS
 from surefoot.core.errors import BadFile
-from surefoot.core.spaces import Part
+from surefoot.core.parts import Part
 from surefoot.envs.names import built_in_names
 from surefoot.envs.simulator import Simulator
 from surefoot.training.logged.rows import width

@@ -14,6 +14,7 @@ from surefoot.core.arrays import Array
 from surefoot.core.errors import SurefootError
 from surefoot.core.records import Transitions, take
 from surefoot.envs import known
+from surefoot.envs.flags import fails
 from surefoot.envs.identity.parameters import assigned_in_use, instructions
 from surefoot.envs.inspection import TRANSPARENT, wrappers
 from surefoot.envs.simulator import Simulator
@@ -78,7 +79,7 @@ def failures(
         if reading := _live_reading(rule):
             raise _Unlogged(reading)
         steps = _steps(rows, simulator, infos, has_successor)
-        return np.fromiter((simulator._fails(*step) for step in steps), bool, len(rows.obs))
+        return np.fromiter((fails(rule, *step) for step in steps), bool, len(rows.obs))
     except _Unlogged as lacking:
         raise SurefootError(
             f"The failures in {name} cannot be told: the failure rule reads {lacking}. Pass a CSV "

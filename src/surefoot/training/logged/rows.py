@@ -9,8 +9,9 @@ import numpy as np
 
 from surefoot.core.arrays import Array
 from surefoot.core.errors import BadFile
+from surefoot.core.parts import Part
 from surefoot.core.records import Origin, Transitions
-from surefoot.core.spaces import Part, Spaces
+from surefoot.core.spaces import Spaces
 from surefoot.envs.simulator import Simulator
 
 MAX_ROWS = 10_000_000
