@@ -1,6 +1,9 @@
 """Copies of a simulator in other processes."""
 
 import os
+import signal
+import subprocess
+import sys
 import threading
 from contextlib import closing
 
@@ -57,7 +60,56 @@ def test_a_worker_that_dies_gives_a_clear_error():
 def test_a_workers_exception_arrives_with_its_traceback():
     with in_a_worker(lambda: 1 / 0) as simulator, pytest.raises(ZeroDivisionError) as caught:
         play(simulator, 2)
-    assert "in rule" in caught.value.__notes__[0]
+    assert "in rule" in caught.value.__notes__[-1]
+
+
+def test_a_workers_simulator_can_stop_a_program_of_its_own():
+    def stop_a_solver():
+        with subprocess.Popen([sys.executable, "-c", "import time; time.sleep(10)"]) as solver:
+            solver.terminate()
+        raise ChildProcessError(solver.returncode)
+
+    with in_a_worker(stop_a_solver) as simulator, pytest.raises(ChildProcessError) as caught:
+        play(simulator, 2)
+    assert caught.value.args == (-signal.SIGTERM,)
+
+
+def test_a_simulator_that_can_exist_only_once_is_called_so():
+    parent = os.getpid()
+
+    def make():
+        if os.getpid() != parent:
+            raise PermissionError("no licence is free")
+        return gym.make("CartPole-v1")
+
+    with closing(open_simulator(Task(make))) as simulator:
+        assert play(simulator, 1).lengths.all()
+        with pytest.raises(SurefootError, match=r"no licence is free.* leave `n_envs` out"):
+            play(simulator, 2)
+
+
+KILLED_SCRIPT = """
+import os, signal, time
+import gymnasium as gym
+import surefoot
+
+print("begun", flush=True)
+parent = os.getpid()
+
+def rule(*_):
+    if os.getpid() != parent:
+        os.kill(parent, signal.SIGKILL)
+        time.sleep(600)
+
+surefoot.train(lambda: gym.make("CartPole-v1"), 600, failure=rule, n_envs=2)
+"""
+
+
+def test_no_busy_worker_outlives_a_script_which_needs_no_main_guard(tmp_path):
+    (script := tmp_path / "script.py").write_text(KILLED_SCRIPT)
+    # The pipe stays open for as long as any worker lives.
+    done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, timeout=120)
+    assert (done.returncode, done.stdout) == (-signal.SIGKILL, b"begun\n")
 
 
 def test_an_instance_that_cannot_be_copied_faithfully_is_refused():

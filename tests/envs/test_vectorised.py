@@ -143,7 +143,8 @@ def test_stress_finds_the_breaking_points_of_one_copy(kind, kinds):
     assert found == points(gym.make("CartPole-v1", max_episode_steps=LIMIT))
 
 
-def test_it_trains_and_evaluates_on_its_own_copies_alone(tmp_path, tiny):
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_it_trains_and_evaluates_on_its_own_copies_alone(wrapped, tmp_path, tiny):
     made, steps = [], np.zeros(3, int)
 
     def make():
@@ -154,12 +155,16 @@ def test_it_trains_and_evaluates_on_its_own_copies_alone(tmp_path, tiny):
         return env
 
     env = gym.vector.SyncVectorEnv([make] * 3)
+    env = wrap.RecordEpisodeStatistics(env) if wrapped else env  # its copies then step together
     run = surefoot.train(env, out=tmp_path / "run", **tiny)
     log = run.log()
     assert (len(made), env.closed, steps.min() > 100) == (3, False, True)
-    assert steps.sum() == sum(run.manifest.ledger.values())
+    assert ("idle" in run.ledger) == wrapped
+    assert run.steps <= tiny["steps"]
     assert (log.reward == 1).all()
     np.testing.assert_array_equal(log.failed, log.terminated)
-    results = [surefoot.evaluate(run, env=e, episodes=4) for e in (env, "CartPole-v1")]
+    results = [surefoot.evaluate(run, env=env, episodes=4)]
+    assert steps.sum() == sum(surefoot.Run(run).ledger.values())
+    results.append(surefoot.evaluate(run, env="CartPole-v1", episodes=4))
     assert [result["env_differs"] for result in results] == [None, None]
     assert results[0]["mean_return"] == results[1]["mean_return"]

@@ -184,6 +184,13 @@ def test_a_gap_in_time_is_named(read, clock):
         read(log(0, 1, 2, 4, 5), PENDULUM)
 
 
+def test_a_known_tasks_names_are_columns_too(read):
+    header = "Torque,angular_velocity,Cos_Angle,sin_angle,reward"
+    rows = read(f"{header} 1,3,0.6,0.8,-1 0,4,0.8,0.6,-2", PENDULUM)
+    np.testing.assert_allclose([*rows.obs, *rows.next_obs], [[0.6, 0.8, 3], [0.8, 0.6, 4]])
+    assert rows.action.tolist() == [[0.5]]
+
+
 def test_the_users_names_and_own_failures_count(read):
     named = simulator_of("Pendulum-v1", observation_names=["T", "v", "V"], action_names=["Torque"])
     rows = read("V,t,torque,T,reward,v,failed 3,0,1,1,0,2,0 6,1,-2.00001,4,0,5,TRUE", named)

@@ -137,6 +137,19 @@ def test_a_copy_that_dies_loses_no_committed_step(tmp_path):
     assert surefoot.train("CartPole-v1", 600, resume=True, **job).rows == 600
 
 
+def test_a_rule_that_raised_in_another_process_may_be_mended(tmp_path):
+    parent, steps = os.getpid(), itertools.count()
+
+    def rule(*step):
+        return 1 / 0 if os.getpid() != parent and next(steps) > 50 else step[4]
+
+    job = {"out": tmp_path, "n_envs": 2, "starts": "env", **QUICK}
+    with pytest.raises(ZeroDivisionError):
+        surefoot.train("CartPole-v1", 600, failure=rule, **job)
+    mended = surefoot.train("CartPole-v1", 600, failure=lambda *s: s[4], resume=True, **job)
+    assert mended.rows == 600
+
+
 def test_stretches_between_pushes_estimate_whole_episodes():
     rng, stretches = np.random.default_rng(0), []
     for cut, fall in zip(rng.geometric(0.02, 4000), rng.geometric(0.002, 4000), strict=True):

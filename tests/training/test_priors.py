@@ -7,6 +7,7 @@ import pytest
 
 import surefoot
 from surefoot import SurefootError, Task
+from surefoot.cli.main import main
 
 QUICK = {"checkpoints": 3, "critic_updates": 100, "gradient_steps": 1, "eval_episodes": 0}
 
@@ -66,6 +67,15 @@ def test_the_teacher_drives_first_and_the_learner_improves_on_it_without_failing
     rivals = {rival["name"]: rival for rival in run.summary["evaluation"]["against"]}
     assert rivals["teacher"]["comparison"]["verdict"] == "better"
     assert "teacher" in str(run.verdict)
+
+
+def test_the_commands_take_a_teacher_and_a_run_with_its_teachers_steps(taught, tmp_path, capsys):
+    flags = f"--steps 1000 --episode-cap 10 --teacher {taught[0].path} --data {taught[0].path}"
+    flags += "".join(f" --{name.replace('_', '-')} {value}" for name, value in QUICK.items())
+    assert main(["train", f"{__name__}:Aim", *flags.split(), "--out", str(tmp_path)]) == 0
+    ledger = surefoot.Run(tmp_path).ledger
+    assert (ledger["teacher"], ledger["data"]) == (200, 400 + taught[0].rows)
+    assert "200 for teacher" in " ".join(capsys.readouterr().out.split())
 
 
 def test_a_learner_that_is_worse_gives_way_to_the_copy_which_exports(tmp_path):

@@ -1,6 +1,9 @@
 """Copies of a simulator in other processes, which step at the same time as this one's."""
 
+import os
 import signal
+import threading
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
@@ -41,7 +44,9 @@ class Workers:
         self._pipes, self._processes = [], []
         for _ in range(count):
             ours, theirs = context.Pipe()
-            self._processes.append(context.Process(target=_serve, args=(theirs, recipe)))
+            self._processes.append(
+                context.Process(target=_serve, args=(theirs, recipe, os.getpid()))
+            )
             self._processes[-1].start()
             self._pipes.append(ours)
             theirs.close()
@@ -114,9 +119,11 @@ class _Share:
         self._stack.close()
 
 
-def _serve(pipe: Any, recipe: bytes) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):  # the parent stops us once its run is safe
-        signal.signal(number, signal.SIG_IGN)
+def _serve(pipe: Any, recipe: bytes, parent: int) -> None:
+    # The parent stops us once its run is safe. A simulator's own programs would inherit SIG_IGN.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    threading.Thread(target=_end_after, args=(parent,), daemon=True).start()
 
     def answer(call: Callable[..., Any], *arguments: Any) -> None:
         reply: tuple[Any, Any]
@@ -134,13 +141,27 @@ def _serve(pipe: Any, recipe: bytes) -> None:
             answer(getattr(shares[0], name), *arguments)
 
 
+def _end_after(parent: int) -> None:
+    """In a long job or a step that hangs, a worker would not see that its pipe has closed."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    time.sleep(_GRACE_SECONDS)
+    os._exit(1)
+
+
 def _open(recipe: bytes) -> Simulator:
     import cloudpickle
 
     spec, reopen, (spaces, record, variant) = cloudpickle.loads(recipe)
     if spec:  # the user's program may have registered it
         gym.registry.setdefault(spec.id, spec)
-    simulator: Simulator = reopen()
+    try:
+        simulator: Simulator = reopen()
+    except Exception as error:
+        raise SurefootError(
+            f"A further copy of {record.name} could not be made: {error!r}. If only one can exist, "
+            "leave `n_envs` out."
+        ) from error
     if variant and variant != variant_of(simulator.env, simulator.failure, watched=True):
         raise SurefootError(
             f"A copy of this {record.name} differs from it, as it was changed after it was made. "

@@ -26,7 +26,7 @@ from surefoot.runs.verdict.judging import RunVerdict, judge
 
 RunLike = str | os.PathLike[str]
 # Ledger entries outside the budget: steps that cannot influence the policy, and users' own logs.
-APART = ("evaluation", "repeated", "check", "data")
+APART = ("evaluation", "repeated", "check", "idle", "data")
 
 
 class Run:

@@ -17,6 +17,7 @@ from surefoot.core.networks import Actor
 from surefoot.core.pytrees import is_finite
 from surefoot.core.records import Transitions, join, take
 from surefoot.envs.simulator import Simulator
+from surefoot.envs.vectorised.stepping import drain_idle_steps
 from surefoot.runs import manifest as manifests
 from surefoot.runs.files import encode_tensors, write_atomically
 from surefoot.runs.locking import locked
@@ -80,6 +81,7 @@ class RunWriter:
         self._unwritten: list[Transitions] = []
         self._obsolete: set[str] = set()
         self.before_commit: Callable[[], None] = lambda: None
+        self.simulator: Simulator | None = None  # each commit enters its idle steps
 
     def __enter__(self) -> Self:
         return self
@@ -121,6 +123,7 @@ class RunWriter:
 
     def count_check(self, simulator: Simulator) -> None:
         """Enter what it took to compare a reopened simulator with the run's."""
+        self.simulator = simulator
         if any(simulator.checked):
             self.count("check", *simulator.checked)
 
@@ -179,6 +182,8 @@ class RunWriter:
                 "over while this one was suspended. Go on with --resume."
             )
         self.before_commit()
+        if self.simulator and (idle := drain_idle_steps(self.simulator)):
+            self.count("idle", idle)
         self._write_log()
         path, replaced = self.path / manifests.NAME, self.path / REPLACED
         unfinished = self.manifest.status == "training"

@@ -205,17 +205,18 @@ def watch(writer: RunWriter, simulator: Simulator) -> None:
                 identity, first=first, last=last or identity.last
             )
         if not (simulator.remake or identity.scalars_only):
-            # What changes in use is no parameter, and a rule that has raised must be mended.
+            # What changes in use is no parameter.
             with simulator.nominal():
                 variant = variant_of(simulator.env, simulator.failure, watched=True)
-            now = salted(variant, identity.salt)
-            broken = came_from_the_rule(sys.exception())  # the loop commits as it handles an error
-            steady = {e for e in now if not (broken and e.startswith(RULE))}
+            steady = salted(variant, identity.salt)
             manifest.variant = [e for e in manifest.variant if e in steady or "=" not in e]
+        # A rule that has raised must be mended. The loop commits while it handles the error.
+        if came_from_the_rule(sys.exception()):
+            manifest.variant = [e for e in manifest.variant if not e.startswith(RULE)]
         if text := ignored_mask(simulator):
             writer.note(text)
 
-    writer.before_commit = record
+    writer.before_commit, writer.simulator = record, simulator
 
 
 def is_done(writer: RunWriter, settings: Settings) -> bool:

@@ -36,6 +36,7 @@ class Batch:
         self.size = env.num_envs if separate else 1  # else any reset ends every copy's episode
         self.results: dict[int, tuple] = {}  # of the last step, until each copy takes its own
         self.inner: dict[int, tuple] = {}  # the same, beneath the vector wrappers
+        self.idle_steps = 0  # of copies that were left out
         self._ended = np.zeros(env.num_envs, bool)
         self._running: set[int] = set()
         self._begun = False
@@ -74,6 +75,10 @@ class Batch:
                 stack.enter_context(patched(self.base, "autoreset_mode", AutoresetMode.NEXT_STEP))
             empty: Any = create_empty_array(space, env.num_envs)
             result = env.step(concatenate(space, each, empty))
+        # A copy whose episode had ended was reset instead, unless its worker had done that.
+        restarted = self.mode == AutoresetMode.NEXT_STEP or isinstance(self.base, SyncVectorEnv)
+        stepped = env.num_envs - restarted * np.count_nonzero(self._ended)
+        self.idle_steps += stepped - len(actions) * (not idly)
         self._ended = np.logical_or(result[2], result[3])
         self.results = {} if idly else {i: self._split(env, result, i) for i in actions}
         self.inner = heard[-1]
@@ -197,3 +202,12 @@ def step_together(pairs: Sequence[tuple[Simulator, Any]]) -> None:
                 stack.enter_context(simulator.failure.listening())
         if batch:
             batch.step(actions)
+
+
+def drain_idle_steps(simulator: Simulator) -> int:
+    """The steps that a vector environment's copies took with no episode, since the last call."""
+    for layer in wrappers(simulator.env):
+        if isinstance(layer, VectorCopy):
+            steps, layer.batch.idle_steps = layer.batch.idle_steps, 0
+            return steps
+    return 0

@@ -18,7 +18,8 @@ from surefoot.training.logged.rows import check_size, check_task, policy_actions
 
 
 def read_run(run: Run, simulator: Simulator) -> Transitions:
-    """Its rows. They keep their failures if the run had the simulator's rule."""
+    """All that it learned from. Rows keep their failures if the run had the simulator's rule."""
+    run = run.logged(and_own=True)
     manifest, ours = run.manifest, simulator.spaces
     theirs, name = manifest.spaces, f"The run {run.path}"
     task = parse_env_id(manifest.task.name)[1] if manifest.task.registered else None
