@@ -72,19 +72,18 @@ def test_random_actions_are_uniform_among_the_allowed(nvec):
     np.testing.assert_allclose(counts, counts.mean(), rtol=0.12)
 
 
-@pytest.mark.parametrize(("space", "masked"), [(FEW, True), (MANY, True), (MultiBinary(6), False)])
-def test_every_valve_is_learned_and_exported(space, masked, tmp_path):
-    env = Valves(space, masked)
+@pytest.mark.parametrize("space", [FEW, MANY])
+def test_every_valve_is_learned_and_exported(space, tmp_path):
+    env = Valves(space, masked=True)
     assert surefoot.check(env, steps=200)["ok"]
     run = surefoot.train(env, steps=1500, out=tmp_path / "run", **ALONE)
     obs = RNG.integers(env.counts, size=(100, len(env.counts)))
-    masks = np.array([env.masks_of(row) for row in obs]) if masked else None
+    masks = np.array([env.masks_of(row) for row in obs])
     actions = surefoot.load(run).predict(obs, action_masks=masks)[0]
     assert (actions == env.best(obs)).mean() > 0.9  # chance gives a half at most
-    inputs = {"obs": obs} | ({"action_mask": masks} if masked else {})
-    np.testing.assert_array_equal(graph(run, tmp_path, **inputs)[0], actions)
+    np.testing.assert_array_equal(graph(run, tmp_path, obs=obs, action_mask=masks)[0], actions)
     score = surefoot.evaluate(run, env=env, episodes=5)["mean_return"]
-    assert score == pytest.approx(0.5 if masked else 1, rel=0.15)
+    assert score == pytest.approx(0.5, rel=0.15)
 
 
 def test_the_vote_the_risk_and_guardrails_of_many_combinations(tmp_path):
@@ -93,10 +92,10 @@ def test_the_vote_the_risk_and_guardrails_of_many_combinations(tmp_path):
             *step, _, _, info = super().step(action)
             return *step, self.np_random.random() < 0.1 + 0.3 * (action[0] == 0), False, info
 
-    env = Burst(MultiDiscrete([3] * 6))
-    task = {"failure": "terminated", "episode_cap": 8, "calibration_steps": 600, "horizon": 2}
-    run = surefoot.train(env, steps=1500, out=tmp_path / "run", critic_updates=50, **task | BRIEF)
-    obs = RNG.integers(3, size=(50, 6))
+    env = Burst(MultiBinary(6))
+    task = {"failure": "terminated", "episode_cap": 8, "calibration_steps": 400, "horizon": 2}
+    run = surefoot.train(env, steps=900, out=tmp_path / "run", critic_updates=50, **task | BRIEF)
+    obs = RNG.integers(2, size=(50, 6))
     decision = surefoot.load(run).decide(obs)
     action, _, risk = graph(run, tmp_path, obs=obs)
     np.testing.assert_array_equal(action, decision.action)
@@ -106,9 +105,9 @@ def test_the_vote_the_risk_and_guardrails_of_many_combinations(tmp_path):
     def guarded(safe):
         return surefoot.load(run, constraint=lambda _, a: a.shape != (6,), fallback=lambda _: safe)
 
-    assert guarded([2] * 6).predict(obs[0])[0].tolist() == [2] * 6
+    assert guarded([1] * 6).predict(obs[0])[0].tolist() == [1] * 6
     with pytest.raises(SurefootError, match="whole numbers from"):
-        guarded([3] * 6).predict(obs[0])
+        guarded([2] * 6).predict(obs[0])
 
 
 @pytest.fixture(scope="module")

@@ -121,11 +121,11 @@ def test_copies_log_true_transitions_from_chosen_starts_and_resume(tmp_path):
     assert sum(episode.ended for episode in history.episodes) >= len(history.episodes) - 6
 
 
-def test_a_copy_that_dies_loses_no_committed_step(tmp_path):
-    parent, flag, steps = os.getpid(), tmp_path / "mended", itertools.count()
+def test_a_copy_that_dies_loses_no_committed_step(tmp_path, monkeypatch):
+    parent, steps = os.getpid(), itertools.count()
 
     def rule(*step):
-        if os.getpid() != parent and next(steps) > 200 and not flag.exists():
+        if os.getpid() != parent and next(steps) > 200 and not os.getenv("MENDED"):
             os._exit(3)
         return step[4]
 
@@ -133,7 +133,7 @@ def test_a_copy_that_dies_loses_no_committed_step(tmp_path):
     with pytest.raises(SurefootError, match="died, with exit status 3"):
         surefoot.train("CartPole-v1", 600, **job)
     assert surefoot.Run(job["out"]).rows == 2 * 201
-    flag.touch()
+    monkeypatch.setenv("MENDED", "1")
     assert surefoot.train("CartPole-v1", 600, resume=True, **job).rows == 600
 
 

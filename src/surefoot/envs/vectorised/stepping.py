@@ -77,7 +77,7 @@ class Batch:
             result = env.step(concatenate(space, each, empty))
         # A copy whose episode had ended was reset instead, unless its worker had done that.
         restarted = self.mode == AutoresetMode.NEXT_STEP or isinstance(self.base, SyncVectorEnv)
-        stepped = env.num_envs - restarted * np.count_nonzero(self._ended)
+        stepped = env.num_envs - restarted * int(self._ended.sum())
         self.idle_steps += stepped - len(actions) * (not idly)
         self._ended = np.logical_or(result[2], result[3])
         self.results = {} if idly else {i: self._split(env, result, i) for i in actions}
