@@ -13,8 +13,10 @@ from surefoot.core.results import Alarms, Interval, RiskQuality
 from surefoot.core.settings import AlarmSettings, QualitySettings
 from surefoot.core.state_space import StateSpace
 from surefoot.core.statistics import quality, rate_interval
+from surefoot.ensemble.build import perturb_as_trained
 from surefoot.ensemble.voting import VoteFunction
 from surefoot.envs.identity.reopening import reopen_simulator
+from surefoot.envs.physics import Parameters
 from surefoot.envs.rollouts import draw_starts
 from surefoot.envs.task import EnvLike, Task
 from surefoot.evaluation.filing import count_test_steps
@@ -47,9 +49,12 @@ def risk_quality(
     env: EnvLike | None = None,
     failure: FailureRule | str | None = None,
     state_space: StateSpace | str | None = None,
+    parameters: Parameters | Sequence[str] | str | None = None,
     vote: VoteFunction | str | None = None,
 ) -> RiskQuality:
     """Test the stated risk on fresh episodes: as a probability, and as an alarm.
+
+    They run under any perturbations of training, as those of calibration did.
 
     Random decisions are scored, as many as there are short episodes. Those start wide where
     calibration's did. The result holds `auroc`, `calibration_error`, `brier`, `base_brier`,
@@ -73,6 +78,7 @@ def risk_quality(
         env: The environment, needed when the run did not come from a registered id.
         failure: The failure rule, needed when the run's was a function.
         state_space: The state space, for wide starts in a simulator of your own.
+        parameters: What `physics` scales, where the run trained under it.
         vote: Your own vote, where the ensemble was built with one.
     """
     counts = {"episodes": episodes, "whole_episodes": whole_episodes}
@@ -90,8 +96,12 @@ def risk_quality(
     check_notice(ahead, risk_model)
     kinds = (False, True) if risk_model.wide else (False,)
     whole = _whole_count(asked, length, cap * len(kinds))
-    rng, task = stream(asked.seed, "risk quality"), Task(env, failure, state_space)
+    rng, task = (
+        stream(asked.seed, "risk quality"),
+        Task(env, failure, state_space, None, parameters),
+    )
     with closing(reopen_simulator(stored.manifest, task, asked.compiled)) as simulator:
+        perturb_as_trained(simulator, stored)
         visited = stored.visited_states(simulator.state_space, asked.seed)
 
         def traced(count: int, wide: bool, cut: int) -> list[Trace]:

@@ -15,6 +15,7 @@ from surefoot.core.protocols import Policy
 from surefoot.core.records import Episodes, Starts, Transitions, join, take
 from surefoot.core.report_settings import ReportSettings
 from surefoot.core.statistics import summarise
+from surefoot.ensemble.build import perturb_as_trained
 from surefoot.ensemble.candidates import fit_candidates
 from surefoot.ensemble.delivery import stored_policy
 from surefoot.ensemble.voting import Alone, Ensemble
@@ -30,6 +31,7 @@ from surefoot.report.stored_figures import (
     measured,
     risk_trail,
 )
+from surefoot.runs.verdict.evidence import under
 
 _CHECKPOINTS, _STARTS, _SHORTEST = 20, 200, 10
 
@@ -116,13 +118,15 @@ class FreshEpisodes:
         cap = self._simulator.record.episode_cap
         if budget // count < min(cap, _SHORTEST):
             raise SurefootError("The report's budget cannot hold the episodes. Raise --steps.")
+        perturb_as_trained(self._simulator, self._run)
         rng = stream(self._settings.seed, "report", wide)
         starts = draw_starts(self._simulator, count, rng, wide, visited)
         return starts.cut_at(min(cap, budget // count))
 
     def _length(self, starts: Starts) -> str:
         whole = starts.cut[0] == self._simulator.record.episode_cap
-        return f"{'of up to' if whole else 'cut at'} {starts.cut[0]:,} steps"
+        where = under(dataclasses.asdict(self._run.trained_with))
+        return f"{'of up to' if whole else 'cut at'} {starts.cut[0]:,} steps{where}"
 
     def _play(self, policy: Policy, starts: Starts, **options: Any) -> Episodes:
         episodes = rollout(self._simulator, policy, starts, **options)

@@ -1,7 +1,7 @@
 """`surefoot.write_report`, and the files that `train` leaves in a run."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext, suppress
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from surefoot.core.protocols import FailureRule
 from surefoot.core.report_settings import ReportSettings
 from surefoot.core.state_space import StateSpace
 from surefoot.envs.identity.reopening import reopen_simulator
+from surefoot.envs.physics import Parameters
 from surefoot.envs.simulator import Simulator
 from surefoot.envs.task import EnvLike, Task
 from surefoot.report import metrics, stored_figures
@@ -54,6 +55,7 @@ def write_report(
     env: EnvLike | None = None,
     failure: FailureRule | str | None = None,
     state_space: StateSpace | str | None = None,
+    parameters: Parameters | Sequence[str] | str | None = None,
     **settings: Any,
 ) -> ReportResult:
     """Write one self-contained page about runs or sweeps.
@@ -67,6 +69,7 @@ def write_report(
         env: The environment, when the runs did not come from a registered id.
         failure: The failure rule, when the runs' was a function.
         state_space: The state space, for wide starts in a simulator of your own.
+        parameters: What `physics` scales, where the runs trained under it.
         **settings: Any field of `surefoot.core.report_settings.ReportSettings`, such as `steps`.
     """
     asked, page = parse(ReportSettings, settings), Path(out).expanduser()
@@ -83,7 +86,7 @@ def write_report(
     for run in runs.values() if asked.tensorboard else ():
         metrics.write_events(run)
         metrics.write_csv(run)
-    task = Task(env, failure, state_space)
+    task = Task(env, failure, state_space, parameters=parameters)
     sections, steps = [], 0
     for name, item in opened.items():
         if isinstance(item, Run):
