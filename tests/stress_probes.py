@@ -32,6 +32,10 @@ def gauge(flaw=0.0):
     return Task(Gauge(flaw), episode_cap=1, parameters=["load"])
 
 
+def unpaid(obs, action, reward, next_obs, terminated, info):
+    return not reward
+
+
 def echo(obs):
     return obs
 

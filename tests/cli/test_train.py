@@ -105,7 +105,8 @@ def test_a_missing_extra_gives_the_command_that_installs_it():
 def test_json_stands_alone_whatever_the_simulator_prints():
     process = start("train", "plant:chatty", *QUICK, "--json")
     out, err = process.communicate()
-    assert json.loads(out) == Run("runs/plant-chatty-1").summary
+    run = Run("runs/plant-chatty-1")
+    assert json.loads(out) == run.summary | {"verdict": vars(run.verdict)}
     assert all(text in err for text in ("from Python", "from a descriptor", "from C"))
 
 

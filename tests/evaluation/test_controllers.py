@@ -35,6 +35,15 @@ def test_a_controller_with_a_memory_does_as_in_a_plain_loop():
         assert evaluate(given, episodes=8, **POLE)["returns"] == expected
 
 
+def test_a_simulator_whose_method_is_the_controller_is_not_reset_again():
+    class Guided(gym.Wrapper):
+        def expert(self, obs):
+            return int(obs[2] > 0)
+
+    env = Guided(gym.make("CartPole-v1", max_episode_steps=60))
+    assert evaluate(env.expert, env=env, episodes=4)["returns"] == by_hand(env.expert, 4)
+
+
 def test_predict_is_given_its_state_and_told_of_each_start():
     class Recurrent:
         def predict(self, obs, state=None, episode_start=None, deterministic=False):

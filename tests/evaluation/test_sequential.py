@@ -68,6 +68,16 @@ def test_copies_of_one_episode_are_one_episode():
     assert (result["verdict"], result["episodes"], result["needed"]) == ("undecided", 1, None)
 
 
+def test_a_floor_above_the_limit_does_not_let_a_few_episodes_pass():
+    result = SequentialTest(None, -12, floor=-3).judge(episodes([0] * 10, [-10] * 10))
+    assert (result["verdict"], result["return_range"]) == ("undecided", (-24, 0))
+
+
+def test_copies_of_a_failing_episode_fail():
+    result = SequentialTest(0.1, None, 0).judge(episodes([1] * 16)._replace(course=np.ones(16)))
+    assert (result["verdict"], result["identical"]) == ("failed", True)
+
+
 def test_the_paired_interval_of_failures_covers_the_difference():
     luck = np.random.default_rng(0).random((1000, 40))
     found = [compare_failures(episodes(row < 0.05), episodes(row < 0.25)) for row in luck]

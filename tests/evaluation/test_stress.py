@@ -1,4 +1,5 @@
 import json
+import shlex
 
 import msgspec
 import numpy as np
@@ -112,6 +113,44 @@ def test_episodes_that_are_all_the_same_pass_nothing():
     assert (result["verdict"], result["test"]["identical"]) == ("undecided", True)
 
 
+def test_a_parameter_that_nothing_reads_is_not_said_to_hold():
+    task = gauge()
+    task.env.unread = 1.0
+    result = stress(echo, env=task, parameters="unread", kinds="physics")
+    assert "changed nothing" in result["skipped"]["physics"]
+    assert not result["breaking_points"]
+
+
+class Toll(Gauge):
+    """A miss ends the episode. A step costs 1, or in one episode of ten, 10."""
+
+    def reset(self, seed=None, options=None):
+        first = super().reset(seed)
+        self.cost = (10 if self.np_random.random() < 0.1 else 1) + self.np_random.random() / 100
+        return first
+
+    def step(self, action):
+        obs, _, missed, *_ = super().step(action)
+        return obs, -13.0 if missed else -self.cost, missed, False, {}
+
+
+def test_random_actions_that_end_early_set_no_floor_under_the_costs():
+    limit = {"min_return": -12, "episode_cap": 10, "kinds": "none"}  # the mean is -19
+    results = [stress(echo, env=Toll, seed=seed, **limit) for seed in range(10)]
+    assert sum(result["verdict"] == "passed" for result in results) <= 1
+
+
+def test_the_command_that_it_offers_repeats_the_failure(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    command = "stress stress_probes:echo --env stress_probes:Gauge --episode-cap 1 --kinds physics"
+    words = [*command.split(), "--parameters", "load", "--failure", "stress_probes:unpaid"]
+    main([*words, "--json"])
+    (tmp_path / "result.json").write_text(capsys.readouterr().out)
+    main(words)
+    offered = capsys.readouterr().out.partition("and then: surefoot ")[2].splitlines()[0]
+    assert main(shlex.split(offered)) == 0
+
+
 @pytest.mark.parametrize("steps", [4, 30, 300])
 def test_steps_cap_what_the_simulator_is_asked_for(steps):
     task = gauge()
@@ -127,6 +166,7 @@ def test_steps_cap_what_the_simulator_is_asked_for(steps):
         ({"perturb": "delay:1"}, "max_failure_rate"),
         ({"kinds": "dely"}, "Did you mean 'delay'"),
         ({"kinds": "push"}, "state_space"),
+        ({"kinds": "physics", "parameters": "lode"}, "'lode' cannot be scaled"),
         ({"max_failure_rate": 0.1, "failure": "none"}, "no failure rule"),
     ],
 )

@@ -219,7 +219,7 @@ def test_the_weakest_perturbation_and_the_failures_are_shown(run):
     assert said.headline.endswith("But it is easily broken.")
     assert "--perturb delay:1" in said.command
     points, failures, _ = run_section(run, "a").tables
-    assert [row[1] for row in points.rows] == ["1 (1 to 2)", "above 8"]
+    assert [row[1] for row in points.rows] == ["1 (1 to 2)", "never, up to 8"]
     assert "Skipped push: It needs a state space." in points.note
     assert failures.rows == [["0", "4000000007", 33, "delay:2"]]
     assert failures.command == "surefoot replay a --failure 0 --source stress"
@@ -291,6 +291,56 @@ def test_the_page_lists_the_failures_that_stress_found(run, tmp_path):
     page, first = (tmp_path / "page.html").read_text(), found["failures"][0]
     assert f"<td>{first['seed']}</td><td>{first['step']}</td>" in page
     assert "surefoot replay a --failure 0 --source stress" in page
+
+
+def test_a_later_stress_keeps_what_it_did_not_measure_again(tmp_path):
+    run = write_run(tmp_path / "run", rows(np.zeros((30, 4))), {30: balancer()})
+    surefoot.stress(run, kinds="none", max_failure_rate=0.1, perturb="delay:8")
+    failed = verdict(surefoot.Run(run))
+    assert failed.headline.startswith("Not good enough")
+    assert failed.command.endswith("--perturb delay:8")
+    found = surefoot.stress(run, kinds="delay", steps=5000, n_envs=1)
+    assert verdict(surefoot.Run(run)).headline == failed.headline
+    surefoot.stress(run, kinds="none", max_failure_rate=0.2)
+    said = verdict(surefoot.Run(run))
+    assert (said.headline[:5], said.findings["Weakest"][:5]) == ("Good:", "delay")
+    again = surefoot.replay(run, out=tmp_path / "fall.html", video=False)
+    assert (again["failure"], again["exact"]) == (found["failures"][0], True)
+
+
+@pytest.mark.parametrize(("high", "says"), [(None, "too few"), (0.9, "bias, at 0.05")])
+def test_a_wide_interval_does_not_make_a_policy_easily_broken(run, high, says):
+    stress(close(run, episodes(100)), bias={"level": 0.05, "interval": (0, high), "margin": 0.5})
+    said = verdict(run)
+    assert says in said.findings["Weakest"]
+    assert "easily" not in said.headline
+
+
+def test_the_limit_is_to_be_tested_under_the_perturbations_of_training(run):
+    stress(close(run, episodes(100), perturb=("l2:0.1",)))
+    run.manifest.settings["noise_units"] = run.manifest.results["closing"]["noise_units"] = "spread"
+    assert "--max-failure-rate 0.01 --perturb l2:0.1 --noise-units spread" in verdict(run).command
+
+
+def test_a_passed_limit_settles_whether_early_endings_are_good(run):
+    retask(run, failure="none", name="plant:dock", registered=False)
+    docked = episodes(90, length=10, count=99)
+    stress(close(run, docked), SequentialTest(None, 50, 0).judge(docked))
+    assert verdict(run).grade == "good"
+
+
+def test_copies_of_one_episode_count_once_however_often_they_ran(run):
+    closing = close(run, episodes(9, 20, spread=0)).manifest.results["closing"]
+    stress(run)
+    run.manifest.results["stress"]["nominal"] = closing["delivered"]
+    assert "failed in 1 of 1 fresh episode" in verdict(run).headline
+
+
+def test_a_race_against_the_teachers_copy_is_called_so(run):
+    run.manifest.settings["teacher_steps"] = 100
+    race = {"pairs": 4, "horizon": 10, "difference": 2.0, "interval": [1, 3]}
+    said = making(deliver(run, favourite=2, margin=ALONE, race=race))["Delivered"]
+    assert "over the teacher's copy was 2" in said
 
 
 def deliver(run, **facts):

@@ -50,6 +50,8 @@ def test_training_stops_at_the_first_pass_and_delivers_that_checkpoint(tmp_path)
     assert run.steps == len(env.calls) - run.ledger.get("check", 0) < 3000
     assert run.manifest.checkpoints[-1].step == shown["test"]["step"] == run.rows
     assert surefoot.load(run).ensemble.checkpoints == (len(run.manifest.checkpoints) - 1,)
+    assert run.verdict.findings["In training"].startswith(f"Passed at step {run.rows:,}")
+    assert run.verdict.headline.startswith("Good: the policy passed")
     assert train(env, 9000, tmp_path, resume=True).steps == run.steps
 
 
@@ -67,6 +69,36 @@ def test_a_limit_that_is_missed_is_never_passed_and_keeps_to_the_budget(tmp_path
     assert run.steps < longer.steps <= 4000
     assert len(looks) > len(shown["looks"])
     assert sum(look["alpha"] for look in looks) < 0.05
+
+
+class Twins(Follow):
+    """Its episodes are of two kinds, and most are of the first."""
+
+    def _show(self):
+        return np.array([2 * self.sign - 1], "f")
+
+    def reset(self, *, seed=None, options=None):
+        self.sign = int(np.random.default_rng(seed).random() < 0.3)
+        return super().reset(seed=seed)
+
+
+def test_a_look_goes_on_after_episodes_that_were_alike_by_chance(tmp_path):
+    run = train(Twins(0.0), 6000, tmp_path, max_failure_rate=0.05, min_return=3)
+    assert run.summary["shown"]["verdict"] == "passed"
+    assert not any(
+        look["identical"] and look["failures"] == 0 for look in run.summary["shown"]["looks"]
+    )
+
+
+def test_the_report_and_the_risk_are_tested_under_the_perturbations_of_training(tmp_path):
+    """One step of delay makes half of all actions wrong."""
+    settings = {"perturb": "delay:1", "calibration_steps": 100, "eval_episodes": 10}
+    run = train(Follow, 900, tmp_path / "run", **settings)
+    assert "fresh episodes under delay:1" in run.verdict.headline
+    quality = surefoot.risk_quality(run, env=Follow, episodes=100)
+    assert quality["whole_episodes"]["failing_episodes"] > 70
+    surefoot.write_report(run, tmp_path / "page.html", env=Follow, steps=2000, refits=0)
+    assert "5 steps under delay:1 from own resets" in (tmp_path / "page.html").read_text()
 
 
 def test_a_budget_that_cannot_hold_the_test_goes_to_training(tmp_path):

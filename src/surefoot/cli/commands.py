@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from rich.console import Console
 from tyro.conf import Positional
 
 import surefoot
@@ -22,6 +23,10 @@ from surefoot.sb3.settings import ImportSettings
 
 _MEASURES = ("episodes", "threshold", "steps_to_threshold", "curve", "noise")
 _STATUS = {"passed": 0, "failed": 3, "undecided": 4}  # 1 is an error, and 2 a bad flag
+
+
+def _judged(run: "surefoot.Run") -> Result:
+    return {"verdict": asdict(run.verdict), **run.summary}
 
 
 @dataclass(kw_only=True)
@@ -42,7 +47,7 @@ class Train(flags(Settings), PlantFlags, Common):  # type: ignore[misc]
     show = staticmethod(output.show_summary)
 
     def call(self, **given: Any) -> Result:
-        return surefoot.train(**with_zips_read(given), progress=True).summary
+        return _judged(surefoot.train(**with_zips_read(given), progress=True))
 
 
 @dataclass(kw_only=True)
@@ -64,11 +69,11 @@ class Ensemble(flags(RebuildSettings, without=("ensemble",)), TaskFlags, Common)
         from surefoot.report.writing import leave_report
 
         leave_report(built := surefoot.build_ensemble(**given))
-        return built.summary
+        return _judged(built)
 
 
 @dataclass(kw_only=True)
-class ControllerFlags(Common):
+class ControllerFlags(PlantFlags, Common):
     """What `evaluate` and `stress` share."""
 
     run: Positional[str]
@@ -79,6 +84,18 @@ class ControllerFlags(Common):
     """A Gymnasium id or module:factory, needed unless a run came from a registered id."""
     vote: Unset[str] = None
     """module:function, needed when the run's vote was your own."""
+
+    @property
+    def declared(self) -> list[str]:
+        """The flags that describe the task, as `replay` takes them."""
+        given = {
+            "--env": self.env,
+            "--failure-rule": self.failure,
+            "--state-space": self.state_space,
+            "--vote": self.vote,
+        }
+        words = [word for flag, value in given.items() if value for word in (flag, value)]
+        return [*words, *(["--parameters", *self.parameters] if self.parameters else [])]
 
 
 def _tested(function: Callable[..., Any], given: dict[str, Any]) -> Result:
@@ -94,21 +111,23 @@ def _tested(function: Callable[..., Any], given: dict[str, Any]) -> Result:
 
 
 @dataclass(kw_only=True)
-class Evaluate(flags(EvaluateSettings), PlantFlags, ControllerFlags):  # type: ignore[misc]
+class Evaluate(flags(EvaluateSettings), ControllerFlags):  # type: ignore[misc]
     perturb: Unset[tuple[str, ...]] = None
     """KIND:LEVEL for each of physics, push, actuator, delay, bias or a sensor noise, together."""
     noise: Unset[tuple[str, ...]] = None
     """KIND:LEVEL,LEVEL,... for gaussian, linf, l2 or l0. Each level gets a row of its own."""
 
-    show = staticmethod(testing.show_evaluation)
+    def show(self, result: Result, console: Console) -> None:
+        testing.show_evaluation(result, console, self.declared)
 
     def call(self, **given: Any) -> Result:
         return _tested(surefoot.evaluate, given)
 
 
 @dataclass(kw_only=True)
-class Stress(flags(StressSettings), PlantFlags, ControllerFlags):  # type: ignore[misc]
-    show = staticmethod(testing.show_stress)
+class Stress(flags(StressSettings), ControllerFlags):  # type: ignore[misc]
+    def show(self, result: Result, console: Console) -> None:
+        testing.show_stress(result, console, self.declared)
 
     def call(self, **given: Any) -> Result:
         return _tested(surefoot.stress, given | {"progress": True})
@@ -144,7 +163,7 @@ class Replay(flags(ReplaySettings), Common):  # type: ignore[misc]
 
 
 @dataclass(kw_only=True)
-class Report(flags(ReportSettings), TaskFlags, Common):  # type: ignore[misc]
+class Report(flags(ReportSettings), PlantFlags, Common):  # type: ignore[misc]
     paths: Positional[list[str]]
     """The folders of runs or sweeps."""
     out: str = "report.html"
@@ -176,7 +195,7 @@ class ImportSb3(flags(ImportSettings), TaskFlags, Common):  # type: ignore[misc]
     show = staticmethod(output.show_imported)
 
     def call(self, **given: Any) -> Result:
-        return surefoot.import_sb3(**given).summary
+        return _judged(surefoot.import_sb3(**given))
 
 
 @dataclass(kw_only=True)

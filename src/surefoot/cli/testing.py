@@ -1,7 +1,7 @@
 """What `evaluate`, `stress` and `replay` print. The verdict comes first."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from rich import box
 from rich.console import Console
@@ -10,14 +10,14 @@ from rich.table import Table
 from surefoot.cli.output import Result, labelled
 from surefoot.core.conditions import NOISES
 from surefoot.core.wording import counted, estimate, percent
-from surefoot.report.wording import MEASURES, measures
+from surefoot.report import schema
+from surefoot.report.wording import MEASURES, cell, measures
 
 _FAILURES_SHOWN = 10
 _STYLES = {"passed": "bold green", "failed": "bold red", "undecided": "bold yellow"}
-_CAUSES = {"failures": "5% more fail", "return": "return lost", None: ""}
 
 
-def show_evaluation(result: Result, console: Console) -> None:
+def show_evaluation(result: Result, console: Console, declared: Sequence[str]) -> None:
     noises = {f"{row['kind']}:{row['level']:g}": row for row in result["noise"]}
     under = " and ".join([*result["perturb"], *list(noises)[:1]])
     console.print(_outcome(result, under), style="bold", soft_wrap=True)
@@ -27,11 +27,12 @@ def show_evaluation(result: Result, console: Console) -> None:
     if noises:
         console.print(_episodes("Noise", noises))
     _show_rivals(result, result, console)
-    _show_the_rest(result, "evaluate", console)
+    _show_the_rest(result, "evaluate", console, declared)
 
 
-def show_stress(result: Result, console: Console) -> None:
-    from surefoot.runs.verdict.findings import limits, test_progress
+def show_stress(result: Result, console: Console, declared: Sequence[str]) -> None:
+    from surefoot.report.sections import breaking_points
+    from surefoot.runs.verdict.findings import limits, test_progress, weakest
 
     nominal, points, rows = result["nominal"], result["breaking_points"], []
     outcome = _outcome(nominal, "") if nominal else "No step was left for unperturbed episodes."
@@ -51,22 +52,23 @@ def show_stress(result: Result, console: Console) -> None:
     else:
         console.print(outcome, style="bold", soft_wrap=True)
     if points:
-        rows.append(("Weakest", _weakest(result)))
+        said, spec = weakest(result)
+        if spec:
+            spread = spec.startswith(NOISES) and result["noise_units"] == "spread"
+            said += (
+                f" To evaluate or train there: --perturb {spec}" + " --noise-units spread" * spread
+            )
+        rows.append(("Weakest", said))
     if not test:
         rows.append(("To sign off", "Give a limit: --max-failure-rate or --min-return."))
     console.print(labelled(rows))
-    if points or any(other["breaking_points"] for other in result["others"].values()):
-        console.print(_breaking_points(result))
-    skipped = {"": result["skipped"]} | {
-        f" for {n}": o["skipped"] for n, o in result["others"].items()
-    }
-    for whose, reasons in skipped.items():
-        for kind, reason in reasons.items():
-            if not whose or result["skipped"].get(kind) != reason:
-                console.print(f"Skipped {kind}{whose}. {reason}", soft_wrap=True)
+    if (table := breaking_points(result)).rows:
+        console.print(_table(table))
+    if table.note:
+        console.print(table.note.strip(), soft_wrap=True)
     if nominal:
         _show_rivals(result, nominal, console)
-    _show_the_rest(result, "stress", console)
+    _show_the_rest(result, "stress", console, declared)
 
 
 def show_replay(result: Result, console: Console) -> None:
@@ -94,38 +96,10 @@ def _outcome(summary: Result, under: str) -> str:
     )
 
 
-def _weakest(result: Result) -> str:
-    kind, point = next(iter(result["breaking_points"].items()))
-    if point["status"] == "already":
-        why = (
-            "almost always fails"
-            if point["cause"] == "failures"
-            else "does not beat random actions"
-        )
-        return f"It is broken already: with no perturbation it {why}."
-    if point["status"] == "never":
-        return "It never broke, at any level that was tried."
-    spread = kind in NOISES and result["noise_units"] == "spread"
-    flags = f"--perturb {kind}:{point['level']:g}{' --noise-units spread' * spread}"
-    return f"{kind}. To evaluate or train there: {flags}"
-
-
-def _breaking_points(result: Result) -> Table:
-    from surefoot.runs.verdict.findings import breaking_level, unit
-
-    def level(point: Result | None) -> str:
-        if point and point["status"] == "never":
-            return f"never, up to {point['tried'][1]:g}"
-        return "skipped" if not point else breaking_level(point) if point["level"] else "already"
-
-    others = {name: other["breaking_points"] for name, other in result["others"].items()}
-    own = result["breaking_points"]
-    table = Table("Perturbation", "Breaks at (95%)", "By", *others, box=box.SIMPLE)
-    for kind in dict.fromkeys(kind for points in (own, *others.values()) for kind in points):
-        counts, point = unit(kind, result), own.get(kind)
-        row = [level(point), _CAUSES[point and point["cause"]]]
-        theirs = (level(points.get(kind)) for points in others.values())
-        table.add_row(kind + f" ({counts})" * bool(counts), *row, *theirs)
+def _table(given: schema.Table, most: int | None = None) -> Table:
+    table = Table(*given.columns, box=box.SIMPLE)
+    for row in given.rows[:most]:
+        table.add_row(*map(cell, row))
     return table
 
 
@@ -155,24 +129,21 @@ def _show_rivals(result: Result, own: Result, console: Console) -> None:
         console.print(f"Against {rival_name(name)}. {' '.join(said)}", soft_wrap=True)
 
 
-def _show_the_rest(result: Result, source: str, console: Console) -> None:
-    from surefoot.report.replay import conditions
+def _show_the_rest(result: Result, source: str, console: Console, declared: Sequence[str]) -> None:
+    """`declared` are the flags that `replay` needs again."""
+    from surefoot.report.sections import listed_failures
 
     if failures := result["failures"]:
-        table = Table("Failure", "Seed", "Step", "Conditions", box=box.SIMPLE)
-        for index, each in enumerate(failures[:_FAILURES_SHOWN]):
-            table.add_row(str(index), str(each["seed"]), f"{each['step']:,}", conditions(each))
-        console.print(table)
+        console.print(_table(listed_failures(failures, source, ""), _FAILURES_SHOWN))
         if (more := len(failures) - _FAILURES_SHOWN) > 0:
             console.print(f"--json lists {more:,} more.")
-        setup = result["setup"]
-        kept = setup["run"] and not result["env_differs"]
-        env = "" if setup["registered"] else f" --env {shlex.quote(setup['env'])}"
-        if kept and (setup["policy"] == "delivered" or source == "evaluate"):
-            how = f"surefoot replay {shlex.quote(setup['run'])} --failure 0 --source {source}"
-        else:
-            how = "add --json > result.json, and then: surefoot replay result.json --failure 0"
-        console.print(f"To see one: {how}{env}", soft_wrap=True)
+        folder, policy = result["setup"]["run"], result["setup"]["policy"]
+        filed = policy == "delivered" or (source == "evaluate" and policy is not None)
+        kept = folder and filed and not result["env_differs"]
+        first = "" if kept else "add --json > result.json, and then: "
+        where = [folder, "--source", source] if kept else ["result.json"]
+        command = shlex.join(["surefoot", "replay", *where, "--failure", "0", *declared])
+        console.print(f"To see one: {first}{command}", soft_wrap=True)
     if result["env_differs"]:
         console.print(result["env_differs"], soft_wrap=True)
     console.print(f"It took {result['steps']:,} test steps.")

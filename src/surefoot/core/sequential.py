@@ -64,6 +64,7 @@ class SequentialTest:
         floor: The lowest return that an episode can have, such as the worst of random actions.
             No test of a mean is valid without one, as a rare enough disaster would go unseen.
             It is lowered until no return lies further from `min_return`, on either side.
+            One that is not below `min_return` says nothing, and that limit's size stands in.
     """
 
     max_failure_rate: float | None
@@ -82,16 +83,23 @@ class SequentialTest:
         They must be all that were begun, or those up to some start. Failing episodes end sooner,
         so the ones that have finished are no fair sample.
         """
-        if identical := are_copies(episodes):
-            episodes = take(episodes, slice(1))
+        result = self._on(episodes)
+        if not are_copies(episodes):
+            return result
+        # Copies of one episode bound nothing, but a miss in every one of them is a miss.
+        verdict: Decided = "failed" if result["verdict"] == "failed" else "undecided"
+        one = self._on(take(episodes, slice(1)))
+        return one | {"verdict": verdict, "identical": True, "needed": None}
+
+    def _on(self, episodes: Episodes) -> LimitTest:
         returns, rate, least = episodes.returns, self.max_failure_rate, self.min_return
         judged, failure_bounds, return_bounds, return_range = [], None, None, None
         if rate is not None:
             judged.append(self._judge(1.0 - episodes.failed, 1 - rate, 1.0))
             failure_bounds = 1 - judged[-1].bounds[1], 1 - judged[-1].bounds[0]
         if least is not None:
-            reach = float(np.max(abs(returns - least), initial=least - self.floor))
-            reach = reach if reach > 0 else abs(least) or 1.0
+            below = least - self.floor if self.floor < least else abs(least) or 1.0
+            reach = float(np.max(abs(returns - least), initial=below))
             scores = 0.5 + (returns - least) / reach / 2
             best = scores.max(initial=0)
             judged.append(self._judge(scores, 0.5, best if best > 0.5 else 1.0))
@@ -108,13 +116,13 @@ class SequentialTest:
             "min_return": least,
             "alpha": self.alpha,
             "episodes": len(returns),
-            "identical": identical,
+            "identical": False,
             "failures": int(episodes.failed.sum()),
             "mean_return": float(returns.mean()) if len(returns) else None,
             "failure_bounds": failure_bounds,
             "return_bounds": return_bounds,
             "return_range": return_range,
-            "needed": None if identical else max((each.needed for each in judged), default=0),
+            "needed": max((each.needed for each in judged), default=0),
         }
 
     def _judge(self, each: Array, limit: float, best: float) -> _Judged:

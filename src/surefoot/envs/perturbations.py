@@ -243,7 +243,7 @@ def why_not(kind: str, simulator: Simulator) -> str | None:
     if kind == "physics" and simulator.parameters is None:
         return (
             "It needs the simulator's parameters. Name their attributes, as in "
-            "parameters=['mass', 'pump.lag'] (--parameters)."
+            "Task(env, parameters=['mass', 'pump.lag']), or with --parameters."
         )
     if kind == "push" and (space is None or space.integer):
         return "It needs a `state_space` with real-valued coordinates."

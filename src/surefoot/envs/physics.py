@@ -17,6 +17,10 @@ Parameters = Callable[[Any, Callable[..., Any]], None]
 """`(env, scale)` sets each parameter of the unwrapped `env` to `scale(its value)`."""
 
 
+class BadParameter(SurefootError):
+    """A named parameter cannot be scaled, at any level."""
+
+
 def vary(parameters: Parameters, base: Any, level: float, rng: Any) -> Callable[[], None]:
     """Scale each parameter by up to 1 ± level. Returns what puts them back, to the last bit."""
     nominal: list[Any] = []
@@ -71,7 +75,7 @@ def _attributes(paths: Sequence[str], env: Any, scale: Callable[..., Any]) -> No
                 raise TypeError(f"it holds a {type(value).__name__}")
             attributes.write(env, path, scale(value))
         except (AttributeError, LookupError, TypeError) as error:
-            raise SurefootError(
+            raise BadParameter(
                 f"The parameter {path!r} cannot be scaled: {error}. Name attributes of "
                 f"{type(env).__name__} that hold numbers, such as 'mass' or 'pump.lag'."
             ) from None

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.core.arrays import Actions, Array, Obs, PerMember, PerRow, stream
+from surefoot.core.arrays import Obs, PerMember, PerRow, stream
 from surefoot.core.errors import SurefootError
 from surefoot.core.imports import imported
 from surefoot.core.records import Choice, Starts
@@ -22,6 +22,7 @@ from surefoot.envs.vector import VectorEnv, Wrapper
 from surefoot.policies.policy import Policy
 from surefoot.runs.manifest import NAME
 from surefoot.runs.run import Run
+from surefoot.safety.guardrails import checked_action, reset_controller
 
 ControllerLike = Any
 """A run, a `Policy`, an object with SB3's `predict`, a function, `module:name` or `"random"`."""
@@ -198,15 +199,14 @@ class _OneAtATime(Driver):
 
     def reset(self, envs: PerRow, starts: Starts) -> None:
         self.env.reset(envs, starts)
-        owner = self.act.func if isinstance(self.act, partial) else self.act
-        if reset := getattr(getattr(owner, "__self__", owner), "reset", None):
-            reset()
+        reset_controller(self.act)
 
     def __call__(self, obs: Obs, allowed: PerMember = None) -> Choice:
         masks = self.spaces.masks_in(obs) if self._takes_masks else None
         more = {} if masks is None else {"action_masks": masks[0]}
         answer = self.answer(self.spaces.unflatten(obs)[0], **more)
-        return Choice(_as_action(answer, self.spaces), np.array([self.member]))
+        action = checked_action(answer, self.spaces, saturates=True)
+        return Choice(self.spaces.from_env(action), np.array([self.member]))
 
     def answer(self, observation: Any, **more: Any) -> Any:
         return self.act(observation, **more)
@@ -249,8 +249,7 @@ class _Predictor:
 
     def reset(self) -> None:
         self._state, self._first = None, True
-        if reset := getattr(self._model, "reset", None):
-            reset()
+        reset_controller(self._model)
 
     def __call__(self, observation: Any, **more: Any) -> Any:
         if self._scaling is not None:
@@ -273,27 +272,3 @@ def _takes_masks(given: Any) -> bool:
 
 def _is_sb3(model: Any) -> bool:
     return hasattr(model, "get_vec_normalize_env")
-
-
-def _as_action(answer: Any, spaces: Spaces) -> Actions:
-    """In policy units. One beyond a Box's bounds saturates, as an actuator would."""
-    part = spaces.action
-    try:
-        action: Array = np.asarray(answer, np.float64).reshape(part.shape)
-    except (TypeError, ValueError):
-        action = np.array(np.nan)
-    if np.isfinite(action).all():
-        if not spaces.discrete:
-            low, high = spaces.action_bounds
-            return np.minimum(np.maximum(spaces.from_env(action), low), high)
-        if (spaces.to_env(index := spaces.from_env(action)) == action).all() and (
-            0 <= index[0, 0] < part.categories
-        ):
-            return index
-    wanted = f"finite numbers of shape {part.shape}"
-    if spaces.discrete:
-        first, last = spaces.to_env(np.array([[0], [part.categories - 1]]))
-        wanted = f"{'whole numbers' if part.shape else 'a whole number'} from {first} to {last}"
-    raise SurefootError(
-        f"The controller returned {reprlib.repr(answer)}. It must return one action: {wanted}."
-    )

@@ -7,6 +7,7 @@ from surefoot.core.errors import SurefootError
 from surefoot.core.results import Evaluation, Stress
 from surefoot.envs.simulator import Simulator
 from surefoot.runs.run import Run
+from surefoot.runs.verdict.evidence import STRESS_PARTS, stress_with
 from surefoot.runs.writer import RunWriter
 
 _KEPT_EVALUATIONS = 50
@@ -38,11 +39,21 @@ def count_test_steps(
                 entry.pop("setup", None)
             results["evaluations"] = [*earlier, _brief(as_stored(evaluation))][-_KEPT_EVALUATIONS:]
         if stress:
-            results.pop("stress", None)
-            results["stress"] = _brief(as_stored(stress))
+            results["stress"] = _following(results.pop("stress", None), _brief(as_stored(stress)))
         writer.count("evaluation", steps, resets=episodes)
         writer.count_check(simulator)
         writer.commit()
+
+
+def _following(last: Any, stress: Any) -> Any:
+    """A result of `stress`, with what it lacks kept from earlier ones: a search undoes no test."""
+    earlier = {}
+    for part in STRESS_PARTS:
+        if not stress[part] and (held := stress_with(last, part)):
+            earlier[part] = held | {"earlier": {}}
+            if part != "failures":
+                earlier[part] |= {"failures": [], "setup": None}
+    return stress | {"earlier": earlier}
 
 
 def as_stored(result: Any) -> Any:

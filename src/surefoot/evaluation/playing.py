@@ -16,6 +16,7 @@ from surefoot.core.results import Failure
 from surefoot.envs.copies import open_plant
 from surefoot.envs.deviations import Deviations
 from surefoot.envs.perturbations import drawn, perturbed
+from surefoot.envs.physics import BadParameter
 from surefoot.envs.rollouts import rollout
 from surefoot.envs.simulator import Simulator
 from surefoot.envs.vector import Plant
@@ -24,7 +25,7 @@ from surefoot.runs.privacy import without_paths
 
 TAPE_NUMBERS = 1 << 23  # that are held at once, for the episodes under way
 TAPE_BYTES = 1 << 21  # of the failures' tapes in one result
-_OF_THE_PLANT = ("physics", "push")  # even at level 0 they touch it, so a replay needs them
+OF_THE_PLANT = ("physics", "push")  # even at level 0 they touch it, so a replay needs them
 
 
 class Job(NamedTuple):
@@ -100,7 +101,7 @@ class Player:
         try:
             episodes = rollout(driver, witness, job.starts, watch=witness.watch)
         except Exception as error:
-            if not job.fragile:
+            if not job.fragile or isinstance(error, BadParameter):
                 raise
             # Another's message may quote a secret, and this one is stored.
             told = without_paths(str(error)) if isinstance(error, SurefootError) else "."
@@ -156,7 +157,7 @@ class _Witness:
 
     def _failure(self, episode: int, step: int, total: float) -> Failure:
         start, levels = take(self._job.starts, episode), self._job.levels.items()
-        own = {k: [each[episode]] for k, each in levels if each[episode] or k in _OF_THE_PLANT}
+        own = {k: [each[episode]] for k, each in levels if each[episode] or k in OF_THE_PLANT}
         return {
             "seed": int(start.seed),
             "step": step,

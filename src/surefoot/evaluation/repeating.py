@@ -34,6 +34,7 @@ from surefoot.evaluation.controllers import RANDOM, Controller, Driver, stored_c
 from surefoot.evaluation.playing import TAPE_NUMBERS, checksum
 from surefoot.runs.manifest import MAX_BYTES
 from surefoot.runs.run import Run, RunLike
+from surefoot.runs.verdict.evidence import stress_with
 
 NO_RULE = (
     "This failure was judged by a rule of your own, and no code is stored. Pass it again as "
@@ -127,6 +128,7 @@ def _read(path: Path) -> Any:
 def _latest(run: Run, source: str | None) -> tuple[str, Any]:
     for key, stored in reversed(run.manifest.results.items()):
         if key in _SOURCES and source in (None, _SOURCES[key]):
+            stored = stress_with(stored, "failures") if key == "stress" else stored
             for entry in reversed(stored) if isinstance(stored, list) else [stored]:
                 if isinstance(entry, dict) and entry.get("failures"):
                     return _SOURCES[key], entry

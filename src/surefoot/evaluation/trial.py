@@ -17,7 +17,7 @@ from surefoot.core.statistics import rival, summarise
 from surefoot.core.stress_settings import StressSettings
 from surefoot.evaluation.bench import Bench
 from surefoot.evaluation.evaluate import MOST_EPISODES
-from surefoot.evaluation.playing import Failed, Job, Played, joined, levels_for
+from surefoot.evaluation.playing import OF_THE_PLANT, Failed, Job, Played, joined, levels_for
 from surefoot.evaluation.scales import WITHOUT_UNITS, scale_of
 
 _EFFORT = 400_000  # steps for one controller's breaking points, if each kind has had its fewest
@@ -28,6 +28,10 @@ _PATIENCE = 10  # times the fewest episodes that can pass
 _HOPELESS = 0.9  # a failure rate that leaves nothing to break
 NOTHING = Played(NO_EPISODES, [])
 _NO_STEPS = "The steps ran out. Allow more `steps`."
+_NO_EFFECT = (
+    "It changed nothing in any episode. Check that the simulator's `step` reads what `parameters` "
+    "scales and `state_space` sets, and not a copy or a value derived from it."
+)
 
 
 class Trial:
@@ -54,7 +58,10 @@ class Trial:
     def test_limits(self, together: Levels) -> tuple[LimitTest, Played]:
         """Play until the test decides. A batch ends where a pass first becomes possible."""
         asked, played = self._asked, NOTHING
-        test = SequentialTest(asked.max_failure_rate, asked.min_return, self.random.returns.min())
+        # Random actions may end an episode before it has cost much, so their pace counts too.
+        returns = self.random.returns
+        floor = np.minimum(returns, returns * self._cap / self.random.lengths).min()
+        test = SequentialTest(asked.max_failure_rate, asked.min_return, floor)
         most = (
             MOST_EPISODES if asked.steps else np.clip(_PATIENCE * test.fewest, 1000, MOST_EPISODES)
         )
@@ -109,7 +116,9 @@ class Trial:
             self._tell(self._stage(who), bench.steps - began, bench.steps - began)
         points: dict[str, BreakingPoint] = {}
         for kind, search in searches.items():
-            if len(search.levels):
+            if kind in OF_THE_PLANT and _are_same(search.episodes, nominal.episodes):
+                skipped.setdefault(kind, _NO_EFFECT)
+            elif len(search.levels):
                 points[kind] = search.result()
             elif baseline or not len(nominal.episodes.returns):
                 skipped.setdefault(kind, _NO_STEPS)
@@ -173,7 +182,9 @@ class Trial:
         return Baseline(nominal, gain, has_rule) if gain or has_rule else None
 
     def _stage(self, who: int) -> str:
-        return "Steps for breaking points" + f" of {self._bench.controllers[who].name}" * bool(who)
+        return "Steps for breaking points" + f" of {self._bench.controllers[who].name!r}" * bool(
+            who
+        )
 
     def _room(self, end: float) -> int:
         return int(min(max(end - self._bench.steps, 0) / self._cap, MOST_EPISODES))
@@ -181,6 +192,12 @@ class Trial:
     def _starts(self, first: int, count: int) -> Starts:
         starts = own_starts(first + count, 0, stream(self._asked.seed, "stress"))
         return take(starts, slice(first, None))
+
+
+def _are_same(some: Episodes, others: Episodes) -> bool:
+    """Whether all of `some` went as the first of `others` did."""
+    count = len(some.returns)
+    return count > 0 and all(map(np.array_equal, some, take(others, slice(count))))
 
 
 def _already(nominal: Episodes) -> BreakingPoint:

@@ -23,6 +23,7 @@ from surefoot.safety.guardrails import (
     HandOver,
     checked_action,
     readable,
+    reset_controller,
     split_batch,
     threshold_of,
 )
@@ -83,8 +84,7 @@ class Policy:
     def reset(self) -> None:
         """Begin an episode: forget the recent actions, and reset a fallback that can be."""
         self._recent = None
-        if reset := getattr(getattr(self._fallback, "__self__", self._fallback), "reset", None):
-            reset()
+        reset_controller(self._fallback)
 
     @property
     def intervenes(self) -> bool:

@@ -25,6 +25,7 @@ from surefoot.evaluation.repeating import NO_RULE, Listed, Trace, find_failure, 
 from surefoot.report.page import Section, is_replaceable, write_page
 from surefoot.report.schema import Figure, Series
 from surefoot.report.video import Camera
+from surefoot.report.wording import conditions
 from surefoot.runs.run import RunLike
 from surefoot.safety.risk import read_risk_model
 
@@ -98,12 +99,6 @@ def replay(
         "no_video_reason": camera.why_not,
         "steps": steps,
     }
-
-
-def conditions(failure: Failure) -> str:
-    """What a failure's episode ran under."""
-    wide = ["a wide start"] * (failure["state"] is not None)
-    return " and ".join([*failure["perturb"], *wide]) or "no perturbation"
 
 
 def headline(failure: Failure, exact: bool) -> str:

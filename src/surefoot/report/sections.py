@@ -1,12 +1,14 @@
 """A run's section of a page, without figures: its verdict, its tests, and how it was made."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
 
 from surefoot.core.wording import counted, estimate, number
 from surefoot.ensemble.race import NO_RACE
 from surefoot.report.page import Section
 from surefoot.report.schema import Cell, Table
-from surefoot.report.wording import MEASURES, measures
+from surefoot.report.wording import MEASURES, conditions, measures
 from surefoot.runs.run import APART, Run
 from surefoot.runs.verdict.commands import Commands
 from surefoot.runs.verdict.evidence import Evidence, Measured, acting, evaluations, under
@@ -21,7 +23,7 @@ def run_section(run: Run, name: str = "") -> Section:
     settings = manifest.settings | {f"{name} version": v for name, v in manifest.versions.items()}
     # A page tells nobody where things lie.
     folder = name if run.path.is_absolute() or ".." in run.path.parts else str(run.path)
-    tables = [*_breaking_points(run), *_failures(run, Commands(run, folder)), _fresh_episodes(run)]
+    tables = [*_tests(run, Commands(run, folder)), _fresh_episodes(run)]
     return Section(
         title=summary["env"],
         subtitle=" · ".join(filter(None, facts)),
@@ -95,13 +97,16 @@ def _choice(run: Run) -> str:
         return "Nothing has been chosen yet: training is still running, or it was stopped."
     if "reason" not in summary:
         return "No ensemble has been built. `surefoot ensemble` builds one."
-    if race.get("pairs") and acting(run, "ensemble") == acting(run, "last"):  # in format 1
+    taught = run.trained_with.teacher_steps and not run.trained_with.joined
+    if race.get("pairs") and not taught and acting(run, "ensemble") == acting(run, "last"):
+        # Only format 1 ran such a race.
         return "The vote favours the last checkpoint, so the race compared nothing."
     if not race.get("interval"):
         return summary["reason"]
+    holder = "the teacher's copy" if taught else "the last checkpoint"
     return (
         f"{summary['reason']} Over {race['pairs']:,} pairs of episodes of up to "
-        f"{race['horizon']:,} steps, the lead in return over the last checkpoint was "
+        f"{race['horizon']:,} steps, the lead in return over {holder} was "
         f"{estimate(race['difference'], race['interval'])}."
     )
 
@@ -134,44 +139,50 @@ def _spending(run: Run) -> str:
     )
 
 
-def _breaking_points(run: Run) -> Iterator[Table]:
-    if not (stress := Evidence(run).stress):
-        return
+def breaking_points(stress: Measured) -> Table:
+    """Those of a result of `stress`, beside the other controllers'."""
+    own, others = stress["breaking_points"], stress["others"]
+    each = [own, *(other["breaking_points"] for other in others.values())]
     rows: list[list[Cell]] = []
-    for kind, point in stress["breaking_points"].items():
-        others = (other["breaking_points"].get(kind) for other in stress["others"].values())
+    for kind in dict.fromkeys(kind for points in each for kind in points):
         name = f"{kind} ({units})" if (units := unit(kind, stress)) else kind
-        levels = [breaking_level(each) if each else "skipped" for each in (point, *others)]
-        rows.append([name, *levels, point["cause"], point["episodes"]])
-    columns = ["Perturbation", "Breaks at (95%)", *stress["others"], "By", "Episodes"]
+        level, *theirs = (breaking_level(p[kind]) if kind in p else "skipped" for p in each)
+        point = own.get(kind, {})
+        rows.append([name, level, point.get("cause"), point.get("episodes"), *theirs])
     note = (
         "The level at which 5% more episodes fail, or a fifth of the return over random actions "
         "is lost. The weakest comes first."
     )
-    skipped = (f" Skipped {kind}: {reason}" for kind, reason in stress["skipped"].items())
-    yield Table("Breaking points", columns, rows or [["none was sought"]], note + "".join(skipped))
+    skipped = [f"\nSkipped {kind}: {reason}" for kind, reason in stress["skipped"].items()]
+    for name, other in others.items():
+        reasons = (
+            item for item in other["skipped"].items() if item not in stress["skipped"].items()
+        )
+        skipped += [f"\nSkipped {kind} for {name}: {reason}" for kind, reason in reasons]
+    columns = ["Perturbation", "Breaks at (95%)", "By", "Episodes", *others]
+    return Table("Breaking points", columns, rows, note * bool(rows) + "".join(skipped))
 
 
-def _failures(run: Run, commands: Commands) -> Iterator[Table]:
-    results = run.manifest.results
-    found = [("train", results.get("closing")), ("stress", results.get("stress"))]
+def listed_failures(failures: Sequence[Measured], source: str, command: str) -> Table:
+    """Failures by their numbers. `command` replays the first."""
+    rows: list[list[Cell]] = [
+        [str(index), str(each["seed"]), each["step"], conditions(each)]
+        for index, each in enumerate(failures)
+    ]
+    title = f"{counted(len(rows), 'failure')} listed by {source}"
+    columns = ["Failure", "Seed", "Step", "Conditions"]
+    return Table(title, columns, rows, "To watch one, give its number:", command)
+
+
+def _tests(run: Run, commands: Commands) -> Iterator[Table]:
+    results, evidence = run.manifest.results, Evidence(run)
+    if stress := evidence.searched or evidence.stress:
+        table = breaking_points(stress)
+        yield replace(table, rows=table.rows or [["none was found"]])
+    found = [("train", results.get("closing")), ("stress", evidence.listing)]
     for source, result in [*found, *(("evaluate", entry) for entry in evaluations(run))]:
-        if failures := (result or {}).get("failures"):
-            rows: list[list[Cell]] = [
-                [str(index), str(each["seed"]), each["step"], _conditions(each)]
-                for index, each in enumerate(failures)
-            ]
-            yield Table(
-                f"{counted(len(rows), 'failure')} listed by {source}",
-                ["Failure", "Seed", "Step", "Conditions"],
-                rows,
-                "To watch one, give its number:",
-                commands.on_run("replay", failure=0, source=source),
-            )
-
-
-def _conditions(failure: Measured) -> str:
-    return ", ".join(failure["perturb"] + ["wide start"] * bool(failure["state"])) or "nominal"
+        command = commands.on_run("replay", failure=0, source=source)
+        yield listed_failures((result or {}).get("failures", ()), source, command)
 
 
 def _fresh_episodes(run: Run) -> Table:

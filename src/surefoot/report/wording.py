@@ -17,6 +17,12 @@ def measures(summary: Mapping[str, Any]) -> list[str]:
     ]
 
 
+def conditions(failure: Mapping[str, Any]) -> str:
+    """What a failure's episode ran under."""
+    wide = ["a wide start"] * (failure["state"] is not None)
+    return " and ".join([*failure["perturb"], *wide]) or "no perturbation"
+
+
 def cell(value: Cell) -> str:
     """One entry of a table."""
     if isinstance(value, bool):

@@ -1,7 +1,9 @@
 """What stands between a policy and the plant: a threshold, a constraint and a fallback."""
 
 import math
+import reprlib
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -92,8 +94,20 @@ def split_batch(observation: Any, spaces: Spaces, count: int) -> list[Any]:
     return rows(observation, [part.path for part in spaces.observation]) if count else []
 
 
-def checked_action(answer: Any, spaces: Spaces) -> Array:
-    """A fallback's answer as an action, unless the environment could not take it."""
+def reset_controller(controller: Any) -> None:
+    """Tell a user's controller that an episode begins, if it or its method's owner can `reset`."""
+    owner = controller.func if isinstance(controller, partial) else controller
+    owner = getattr(owner, "__self__", owner)
+    # A simulator may have its controller as a method, and its episode has begun already.
+    if hasattr(owner, "reset") and not hasattr(owner, "unwrapped"):
+        owner.reset()
+
+
+def checked_action(answer: Any, spaces: Spaces, saturates: bool = False) -> Array:
+    """A fallback's answer as an action, unless the environment could not take it.
+
+    That of a controller under test `saturates` at a Box's bounds, as an actuator would.
+    """
     part = spaces.action
     try:
         action = np.asarray(answer, np.float64).reshape(part.shape)
@@ -101,14 +115,20 @@ def checked_action(answer: Any, spaces: Spaces) -> Array:
         action = np.array(np.nan)
     if spaces.discrete:
         first, last = part.span.reshape(2, *part.shape)
-        fits = np.all(action == np.clip(np.round(action), first, last))
+        if ((first <= action) & (action <= last) & (action == action.round())).all():
+            return action
         wanted = f"{'whole numbers' if part.nvec else 'a whole number'} from {first} to {last}"
+    elif saturates:
+        if np.isfinite(action).all():
+            low, high = np.array([part.low, part.high])
+            return np.minimum(np.maximum(action.ravel(), low), high)
+        wanted = f"finite numbers of shape {part.shape}"
     else:
         low, high, flat = (np.array(x, part.dtype).ravel() for x in (part.low, part.high, action))
-        fits = np.all((low <= flat) & (flat <= high))
+        if np.all((low <= flat) & (flat <= high)):
+            return action
         wanted = f"numbers of shape {part.shape}, from {low} to {high}"
-    if not fits:
-        raise SurefootError(
-            f"The fallback returned {answer!r}. It must return an action: {wanted}."
-        )
-    return action
+    raise SurefootError(
+        f"The {'controller' if saturates else 'fallback'} returned {reprlib.repr(answer)}. "
+        f"It must return an action: {wanted}."
+    )

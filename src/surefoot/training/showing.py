@@ -24,6 +24,7 @@ from surefoot.training.train_state import TrainState
 _ALPHA = 0.05
 _LOOKS = (0.1, 0.25, 0.45, 0.7, 1.0)  # shares of training
 _FIRST_BATCH = 2  # batches then double, so that a poor policy costs few steps
+_MOST_COPIES = 8  # of one episode; with few starts, fewer are alike by chance
 _MOST_OF_THE_BUDGET = 0.9
 
 
@@ -100,13 +101,13 @@ def _look(state: TrainState, simulator: Simulator, left: int, tell: Tell) -> Non
     length = min(arrivals, default=cap)
     policy, rng = stored_policy(writer.run, "last"), stream(settings.seed, "look", len(looks))
     played = NO_EPISODES
-    while (
-        _is_hopeful(result := test.judge(played)) and 0 < (result["needed"] or 0) * length <= left
-    ):
-        count = min(result["needed"] or 0, max(result["episodes"], _FIRST_BATCH), left // cap)
-        if not count:
+    while _is_hopeful(result := test.judge(played)):
+        done = len(played.returns)
+        needed = _MOST_COPIES - done if result["identical"] else result["needed"] or 0
+        count = min(needed, max(done, _FIRST_BATCH), left // cap)
+        if count <= 0 or needed * length > left:
             break
-        tell("Testing", result["episodes"], result["episodes"] + (result["needed"] or 0))
+        tell("Testing", done, done + needed)
         batch = rollout(simulator, policy, draw_starts(simulator, count, rng, wide=False))
         writer.count("sign-off", batch.lengths.sum(), resets=count)
         played, left = join([played, batch]), left - int(batch.lengths.sum())

@@ -8,7 +8,7 @@ import numpy as np
 from surefoot.core.arrays import Array
 from surefoot.core.wording import counted, number, percent
 from surefoot.runs.verdict.commands import Commands
-from surefoot.runs.verdict.evidence import Evidence, Tally
+from surefoot.runs.verdict.evidence import Evidence, Tally, under
 
 _FIRST_STEPS = 5
 _FEW_EPISODES = 10
@@ -71,6 +71,14 @@ def causes(evidence: Evidence, tally: Tally | None, commands: Commands) -> Itera
     """The causes that the evidence fits, the likeliest first. There is always one."""
     training, settings = Training(evidence), evidence.run.manifest.settings
     fails, longer = bool(tally and tally.failures), commands.train_longer()
+    tested = evidence.tested
+    failed = tested and tested["test"]["verdict"] == "failed" and not fails
+    if failed and under(tested) not in ("", evidence.trained_under):
+        yield Advice(
+            "Train under those conditions.",
+            commands.train(tested),
+            "The test had perturbations that training did not.",
+        )
     if tally:
         yield from _of_the_task(evidence, tally, commands)
     closing = evidence.run.summary["evaluation"]
@@ -98,7 +106,7 @@ def causes(evidence: Evidence, tally: Tally | None, commands: Commands) -> Itera
     if fails and len(training.episodes) and (training.failure_rates == 0).all():
         yield Advice(
             "Train with disturbed actions, so that it meets some.",
-            commands.train(perturb=[*evidence.run.trained_with.perturb, "actuator:0.2"]),
+            commands.train_under("actuator:0.2"),
             "No training episode failed, so it could not learn what to avoid.",
         )
     if tally and (stands := _stands(evidence, tally)):
@@ -124,7 +132,8 @@ def _of_the_task(evidence: Evidence, tally: Tally, commands: Commands) -> Iterat
     costs, length = tally.largest["mean_return"] < 0, counted(tally.length, "step")
     if evidence.ends_unexplained:
         yield Advice(
-            "If those endings are failures, train again and say so.",
+            "If those endings are successes, test it with `min_return`. If they are failures, "
+            "train again and say so.",
             commands.train(failure="terminated"),
             f"No failure rule was given, and episodes end after {length} on average."
             + " Returns are negative, so ending early may pay." * costs,

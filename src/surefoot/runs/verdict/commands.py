@@ -2,10 +2,13 @@
 
 import re
 import shlex
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
+
+from surefoot.core.conditions import NOISES
 
 if TYPE_CHECKING:
     from surefoot.runs.run import Run
@@ -32,21 +35,28 @@ class Commands:
         rule = {"failure": "terminated"} if self.run.manifest.task.failure == "terminated" else {}
         return self._spell(verb, self._env, rule | options)
 
-    def train(self, **changes: Any) -> str:
-        """A new run with this one's task, perturbations and budget."""
-        manifest, trained = self.run.manifest, self.run.trained_with
+    def train(self, like: Mapping[str, Any] | None = None, **changes: Any) -> str:
+        """A new run with this one's task and budget, and its perturbations or those of `like`."""
+        manifest, like = self.run.manifest, like or asdict(self.run.trained_with)
         options = {"steps": manifest.settings.get("steps") or self.run.steps}
         spec = gym.registry.get(manifest.task.name)
         if not spec or spec.max_episode_steps != manifest.task.episode_cap:
             options["episode_cap"] = manifest.task.episode_cap
-        options["perturb"] = list(trained.perturb)
-        if trained.noise_units != "raw":
-            options["noise_units"] = trained.noise_units
-        return self.on_env("train", **options | changes)
+        return self.on_env("train", **options | conditions(like) | changes)
+
+    def train_under(self, spec: str, noise_units: str = "") -> str:
+        """A new run with one more perturbation. Sensor noises in other units give way to it."""
+        trained = self.run.trained_with
+        units = noise_units if spec.startswith(NOISES) else trained.noise_units
+        replaced = spec.partition(":")[0], *NOISES * (units != trained.noise_units)
+        kept = [each for each in trained.perturb if not each.startswith(replaced)]
+        return self.train({"perturb": [*kept, spec], "noise_units": units})
 
     def resume(self, **options: Any) -> str:
         """Going on with this run."""
-        return self.on_env("train", **options, out=self.folder, resume=True)
+        task = self.run.manifest.task
+        rule = {"failure": "none"} if task.failure == "none" else {}  # it may have one built in
+        return self.on_env("train", **rule, **options, out=self.folder, resume=True)
 
     def train_longer(self) -> str:
         """This run with more steps, or a new one where it holds no learner."""
@@ -73,6 +83,13 @@ class Commands:
             values = [] if value is True else value if isinstance(value, list) else [value]
             words += ["--" + name.replace("_", "-"), *map(_word, values)]
         return shlex.join(words)
+
+
+def conditions(entry: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that give some episodes' perturbations again."""
+    specs, units = list(entry["perturb"]), entry["noise_units"]
+    noisy = units != "raw" and any(spec.startswith(NOISES) for spec in specs)
+    return {"perturb": specs} | ({"noise_units": units} if noisy else {})
 
 
 def _python(value: object) -> str:

@@ -1,6 +1,7 @@
 """What a run's manifest holds about its delivered policy, gathered by conditions."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from surefoot.runs.run import Run
 
 Measured = Mapping[str, Any]
+STRESS_PARTS = ("breaking_points", "test", "failures")
+_ABOUT = 2.5  # times an ordinary level, within which the interval of a fragile kind ends
 _OMITTED: dict[str, Any] = asdict(EvaluateSettings()) | {
     "perturb": [],
     "against": [],
@@ -48,12 +51,18 @@ class Tally:
     @property
     def episodes(self) -> int:
         """How many there are. Copies of one count as one."""
-        return sum(map(_distinct, self.sets.values()))
+        return sum(map(_distinct, self._counted))
 
     @property
     def failures(self) -> int:
         """How many of them failed."""
-        return sum(round((s["failure_rate"] or 0) * _distinct(s)) for s in self.sets.values())
+        return sum(round((s["failure_rate"] or 0) * _distinct(s)) for s in self._counted)
+
+    @property
+    def _counted(self) -> Iterable[Measured]:
+        """Sets of copies that earned the same are of one and the same episode."""
+        sets = self.sets.items()
+        return {f"{s['mean_return']:g}" if s.get("identical") else k: s for k, s in sets}.values()
 
     @property
     def interval(self) -> Interval | None:
@@ -77,6 +86,9 @@ class Evidence:
         self.trained_under = under(asdict(run.trained_with))
         stress = results.get("stress")
         self.stress = stress if stress and self._is_delivered(stress["policy"]) else None
+        self.searched, self.tested, self.listing = (
+            stress_with(self.stress, p) for p in STRESS_PARTS
+        )
         self.shown = results.get("shown")
         found: dict[str, Tally] = {}
         # One seed gives the same starts again, so only its largest set counts.
@@ -88,7 +100,7 @@ class Evidence:
             tally.rivals |= {rival["name"]: rival for rival in entry["against"]}
             for index, failure in enumerate(entry["failures"] if row["failure_rate"] else ()):
                 if not failure["perturb"] or harsh:
-                    tally.replayable = key if isinstance(key, str) else "evaluate", index
+                    tally.replayable = key[0], index
                     break
         self.tallies = sorted(
             found.values(), key=lambda t: (t.where != self.trained_under, t.where)
@@ -112,7 +124,7 @@ class Evidence:
     @property
     def tests(self) -> list[tuple[Measured, str]]:
         """The limits and verdicts of the tests by `stress` and in training, with conditions."""
-        stress = self.stress or {}
+        stress = self.tested or {}
         both = [
             (stress.get("test"), self.length_of(stress) + under(stress)),
             (self.shown, self.trained_under),
@@ -121,11 +133,14 @@ class Evidence:
 
     @property
     def fragile(self) -> dict[str, float]:
-        """The kinds that break it by an ordinary level, each with that level. Weakest first."""
-        points = self.stress["breaking_points"] if self.stress else {}
-        return {
-            k: p["level"] / p["margin"] for k, p in points.items() if 0 < (p["margin"] or 0) <= 1
-        }
+        """The kinds that clearly break it by about an ordinary level, each with that level."""
+        fragile = {}
+        for kind, point in (self.searched["breaking_points"] if self.searched else {}).items():
+            if 0 < (point["margin"] or 0) <= 1:
+                ordinary = point["level"] / point["margin"]
+                if (point["interval"][1] or math.inf) <= _ABOUT * ordinary:
+                    fragile[kind] = ordinary
+        return fragile
 
     @property
     def solved(self) -> float | None:
@@ -138,26 +153,28 @@ class Evidence:
 
     @property
     def ends_unexplained(self) -> bool:
-        """Whether episodes end early, and nothing says if that is failure or success."""
+        """Whether episodes end early, and neither a rule nor a limit says if that is good."""
         known = self.spec and str(self.spec.entry_point).startswith("gymnasium.envs.")
         early = self.usual and self.usual.length < self.task.episode_cap / 2
-        return bool(early and not (self.has_rule or known))
+        return bool(early and not (self.has_rule or known or self.tests))
 
     def _is_delivered(self, policy: str | int) -> bool:
         return acting(self.run, policy) == acting(self.run)
 
-    def _sets(self) -> Iterator[tuple[object, Measured, Measured]]:
+    def _sets(self) -> Iterator[tuple[tuple[str, int], Measured, Measured]]:
         """What tells each set from a repeat, the settings that it ran under, and how it went."""
         if closing := self.run.manifest.results.get("closing"):
-            yield "train", _OMITTED | closing, closing["delivered"]
-        if self.stress and self.stress["nominal"]:
-            yield "stress", _OMITTED | self.stress | {"perturb": []}, self.stress["nominal"]
+            yield ("train", 0), _OMITTED | closing, closing["delivered"]
+        for stress in (self.searched, self.tested, self.listing, self.stress):
+            if stress and stress["nominal"]:
+                entry = _OMITTED | stress | {"perturb": []}
+                yield ("stress", entry["seed"]), entry, stress["nominal"]
         for entry in evaluations(self.run):
             for row in (entry["noise"] or [entry]) if self._is_delivered(entry["policy"]) else ():
                 noise = [f"{row['kind']}:{row['level']:g}"] if row.get("level") else []
                 rivals = entry["against"] if row is (entry["noise"] or [entry])[0] else []
                 own = {"perturb": [*entry["perturb"], *noise], "against": rivals}
-                yield entry["seed"], {**entry, **own}, row
+                yield ("evaluate", entry["seed"]), {**entry, **own}, row
 
 
 @contextmanager
@@ -174,6 +191,11 @@ def well_formed(run: "Run") -> Iterator[None]:
 def evaluations(run: "Run") -> list[Measured]:
     """The results of `evaluate` that the run holds. Settings that they omit were the defaults."""
     return [_OMITTED | entry for entry in run.manifest.results.get("evaluations", [])]
+
+
+def stress_with(stress: Measured | None, part: str) -> Any:
+    """The stored result of `stress` if it has this part, or else the latest one that had it."""
+    return stress and (stress if stress[part] else stress.get("earlier", {}).get(part))
 
 
 def gains_by_failing(rival: Measured) -> bool:

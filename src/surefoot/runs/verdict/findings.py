@@ -19,7 +19,7 @@ def findings(evidence: Evidence) -> dict[str, str]:
         "Return": _returns(evidence),
         "Weakest": _weakest(evidence),
     }
-    if evidence.stress and evidence.stress["test"]:
+    if evidence.tested:
         found["Test"] = _test(*evidence.tests[0])
     if evidence.shown:
         found["In training"] = _shown(evidence, evidence.shown)
@@ -58,8 +58,8 @@ def breaking_level(point: Measured) -> str:
     if point["status"] == "found":
         end = "or more" if high is None else f"to {level_text(high)}"
         return level_text(point["level"]) + f" ({level_text(low)} {end})" * (low != high)
-    beyond = {"never": f"above {level_text(most)}", "below": f"{level_text(least)} or less"}
-    return beyond.get(point["status"], "0")
+    beyond = {"never": f"never, up to {level_text(most)}", "below": f"{level_text(least)} or less"}
+    return beyond.get(point["status"], "already")
 
 
 def level_text(level: float) -> str:
@@ -128,23 +128,37 @@ def _in(tally: Tally) -> str:
 
 
 def _weakest(evidence: Evidence) -> str:
-    if not (stress := evidence.stress):
+    if not evidence.stress:
         return "Unknown: `stress` has not been run."
-    if not (points := stress["breaking_points"]):
-        return "Unknown: `stress` searched for no breaking point."
+    if not (stress := evidence.searched):
+        return "Unknown: `stress` found no breaking point."
+    fragile, kinds = len(evidence.fragile), len(stress["breaking_points"])
+    more = f" {fragile} of {kinds} kinds break it at ordinary levels." * bool(fragile)
+    return weakest(stress)[0] + more
+
+
+def weakest(stress: Measured) -> tuple[str, str | None]:
+    """A result's first breaking point in words, and as a perturbation if it is one."""
+    points = stress["breaking_points"]
     kind, point = next(iter(points.items()))
     if point["status"] == "already":
-        return "It is no good even with no perturbation."
+        why = (
+            "almost always fails"
+            if point["cause"] == "failures"
+            else "does not beat random actions"
+        )
+        return f"It is broken already: with no perturbation it {why}.", None
+    if tuple(point["interval"]) == (0, None):
+        return "Unknown: the episodes were too few to tell. Allow more `steps`.", None
     if point["status"] == "never":
-        return f"It held at every level that was tried, of {counted(len(points), 'perturbation')}."
+        tried = counted(len(points), "perturbation")
+        return f"It held at every level that was tried, of {tried}.", None
     effect = "5% more episodes fail"
     if point["cause"] == "return":
         effect = "a fifth of its lead over random actions is lost"
     level = f"{breaking_level(point)} {unit(kind, stress)}".strip()
     said = f"{kind}{' sensor noise' * (kind in NOISES)}, at {level}. There, {effect}."
-    if fragile := evidence.fragile:
-        said += f" {len(fragile)} of {len(points)} kinds break it at ordinary levels."
-    return said
+    return said, f"{kind}:{point['level']:g}"
 
 
 def _test(test: Measured, where: str) -> str:
@@ -167,7 +181,8 @@ def test_progress(test: Measured, where: str) -> str:
     """What a test saw, and the bounds that follow."""
     episodes = counted(test["episodes"], "episode") + where
     if test["identical"]:
-        return "All its episodes were the same one, which gives no bound."
+        end = "misses a limit" if test["verdict"] == "failed" else "gives no bound"
+        return f"All its episodes were the same one, which {end}."
     if not test["episodes"]:
         return "No episode fitted into its steps."
     said, passed = [], test["verdict"] == "passed"

@@ -1,12 +1,11 @@
 """The first line about a run, and the step that follows from it."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Literal
 
-from surefoot.core.conditions import NOISES
 from surefoot.core.wording import counted
 from surefoot.runs.verdict.causes import Advice, causes, earns_little
-from surefoot.runs.verdict.commands import Commands
+from surefoot.runs.verdict.commands import Commands, conditions
 from surefoot.runs.verdict.evidence import Evidence, Tally, gains_by_failing, well_formed
 from surefoot.runs.verdict.findings import failed_in, findings, level_text, limits, rival_name
 
@@ -14,6 +13,7 @@ if TYPE_CHECKING:
     from surefoot.runs.run import Run
 
 Grade = Literal["good", "poor", "unknown"]
+_SHIP = "Ship it."
 
 
 @dataclass(frozen=True)
@@ -55,12 +55,20 @@ def _judge(evidence: Evidence, commands: Commands) -> RunVerdict:
     else:
         (grade, headline), advice = _standing(evidence), _onward(evidence, commands)
         headline += " But it is easily broken." * bool(grade == "good" and evidence.fragile)
-    own_rule = evidence.task.failure == "custom"
-    again = " Add your own `failure` rule, unless the environment declares it." * own_rule
+    again = "" if advice.next == _SHIP else _not_stored(evidence)
     said = findings(evidence) | {"Likely cause": advice.cause, "Next": advice.next + again}
     return RunVerdict(
         grade, headline, {k: text for k, text in said.items() if text}, advice.command
     )
+
+
+def _not_stored(evidence: Evidence) -> str:
+    """What the next command may lack, as a run stores no code."""
+    task = evidence.task
+    own = [name for name in ("failure", "state_space") if getattr(task, name) == "custom"]
+    own += ["parameters"] * ("physics" in evidence.trained_under and not task.registered)
+    names = " and ".join(f"`{name}`" for name in own)
+    return f" Add your own {names} again, unless the environment has them." * bool(own)
 
 
 def _fault(evidence: Evidence) -> tuple[str, Tally | None] | None:
@@ -86,7 +94,7 @@ def _fault(evidence: Evidence) -> tuple[str, Tally | None] | None:
             and not gains_by_failing(rival)
         ):
             return f"Not good enough: the policy earns clearly less than {rival_name(name)}.", tally
-    if earns_little(evidence) and not any(test["min_return"] for test, _ in evidence.tests):
+    if earns_little(evidence) and all(test["min_return"] is None for test, _ in evidence.tests):
         return "Weak: the policy earns much less than this task allows.", usual
     return None
 
@@ -141,31 +149,34 @@ def _standing(evidence: Evidence) -> tuple[Grade, str]:
 
 def _onward(evidence: Evidence, commands: Commands) -> Advice:
     """The next step for such a policy: measure it, try to break it, test it, ship it."""
-    stress, test = evidence.stress, next((test for test, _ in evidence.tests), None)
+    stress, tested = evidence.stress, evidence.tested
+    test = next((test for test, _ in evidence.tests), None)
     asked = {k: test[k] for k in ("max_failure_rate", "min_return") if test and test[k] is not None}
+    trained = conditions(asdict(evidence.run.trained_with))
     if test and test["verdict"] != "passed":
-        if not (stress and stress["test"]):
-            same = {"perturb": list(evidence.run.trained_with.perturb)}
-            return Advice("Test it on more episodes.", commands.on_run("stress", **asked, **same))
-        if test["identical"]:
+        if tested and tested.get("episode_cap") not in (None, evidence.task.episode_cap):
+            asked["episode_cap"] = tested["episode_cap"]
+        if test.get("identical") or (not tested and (test["test"] or {}).get("identical")):
             vary = commands.on_run("stress", **asked, perturb=["actuator:0.05"])
             return Advice("Test it on episodes that differ.", vary)
-        more = {"steps": 4 * stress["steps"], "perturb": stress["perturb"]}
+        if not tested:
+            return Advice(
+                "Test it on more episodes.", commands.on_run("stress", **asked, **trained)
+            )
+        more = {"steps": 4 * tested["steps"]} | conditions(tested)
         return Advice("Give the test more steps.", commands.on_run("stress", **asked, **more))
     if not (stress or test or "random" in evidence.rivals):
         measure = commands.on_run("evaluate", against=["random"])
         return Advice("Measure it, beside random actions.", measure)
     if not stress:
         return Advice("Find where it breaks.", commands.on_run("stress"))
-    if evidence.fragile and not stress["perturb"]:  # or else the user has said what must hold
+    # With `perturb`, the user has said what must hold.
+    if evidence.fragile and not (tested and tested["perturb"]):
         kind, level = next(iter(evidence.fragile.items()))
         spec = f"{kind}:{level_text(level)}"
-        others = [s for s in evidence.run.trained_with.perturb if s.split(":")[0] != kind]
-        units = (
-            {"noise_units": "spread"} if kind in NOISES and stress["noise_units"] != "raw" else {}
-        )
-        train = commands.train(perturb=[*others, spec], **units)
+        train = commands.train_under(spec, evidence.searched["noise_units"])
         return Advice(f"Train under what the real system has, such as {spec}.", train)
     if test or not evidence.has_rule:
-        return Advice("Ship it.", commands.on_run("export", onnx="policy.onnx"))
-    return Advice("Test it against your limit.", commands.on_run("stress", max_failure_rate=0.01))
+        return Advice(_SHIP, commands.on_run("export", onnx="policy.onnx"))
+    limit = commands.on_run("stress", max_failure_rate=0.01, **trained, kinds="none")
+    return Advice("Test it against your limit.", limit)
