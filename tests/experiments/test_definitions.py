@@ -64,7 +64,7 @@ def test_inner_layers_override_outer_ones(tmp_path, encoding, newline):
         ("methods = ['gama=0.9']", "Did you mean 'gamma'"),
         ("methods.a = 3", "table"),
         ("envs = [3]", "list of names"),
-        ("measure.noise = ['pink']", "Noise cannot be"),
+        ("measure.noise = ['pink']", "KIND:LEVEL"),
         ("extends = '../../x'", "no study"),
         ("seeds = 1\nsteps = 10,000", "line 2.*steps = 10,000"),
         ("", "needs `envs`"),

@@ -29,7 +29,7 @@ def test_n_step_sums_stop_at_episode_ends_and_at_the_newest_row(n_steps):
     step = np.arange(taken, dtype=np.float32)[:, None]
     ring = np.zeros((size, 7), np.float32)
     ring[np.arange(taken) % size] = pack(step, step, reward, step + 1, failed, terminated, ended)
-    scales = Scales(identity_normaliser(1), 2.0, 1.0, -0.5, 7.0, 3.0, 0.0, 1.0)
+    scales = Scales(identity_normaliser(1), 2.0, 1.0, -0.5, 7.0, 3.0, 0.0, 1.0, 0.0)
     paid = np.where(failed, np.minimum(reward, -0.5) - np.where(terminated, 7, 3), reward)
     firsts = np.arange(taken - size, taken)
     batch = Replay(1, 1, gamma, n_steps).sample(jnp.asarray(ring), firsts, taken, scales, 0.0)

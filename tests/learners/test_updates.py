@@ -33,7 +33,7 @@ def batch_of(algo, reward=1.0, discount=0.0, failed=0.0, risk_discount=0.0, caut
     )
     action, one = DISCRETE if algo == "dqn" else CONTINUOUS, np.float32(1)
     return Batch(
-        ZEROS, action, reward, ZEROS, discount, failed, risk_discount, ZEROS, one * caution, one
+        ZEROS, action, reward, ZEROS, discount, failed, risk_discount, ZEROS, one * caution, 0, one
     )
 
 

@@ -14,7 +14,7 @@ from surefoot.envs.simulator import Simulator
 _PAIRS = 8  # episodes are cut so that the budget holds at least this many pairs
 _SHORTEST = 10
 _MOST_PAIRS = 200
-_BEHIND = 0.05  # of the holder's return
+_BEHIND, _AHEAD = 0.05, 0.01  # of the holder's return
 
 NO_RACE: Race = {
     "pairs": 0,
@@ -68,16 +68,17 @@ def outright_race(
 ) -> Race:
     """Episodes from shared own resets, as long as the budget allows. A tie goes to the holder.
 
-    They are too few for an interval, so the challenger wins by failing less, or else earning more.
+    They are too few for an interval, so the challenger must fail less, or else clearly earn more.
     """
     if not (horizon := min(simulator.record.episode_cap, budget // 2)):
         return NO_RACE.copy()
     count = min(budget // 2 // horizon, _MOST_PAIRS)
     starts = draw_starts(simulator, count, rng, wide=False).cut_at(horizon)
     played = [rollout(simulator, policy, starts) for policy in (challenger, holder)]
-    first, second = ((-side.failed.sum(), side.returns.sum()) for side in played)
+    (lost, earned), (held, had) = ((side.failed.sum(), side.returns.sum()) for side in played)
+    wins = lost < held or (lost == held and earned - had > _AHEAD * abs(had))
     result = judge(*played) | {"horizon": horizon, "steps": int(join(played).lengths.sum())}
-    return result | {"verdict": "better" if first > second else "worse"}
+    return result | {"verdict": "better" if wins else "worse"}
 
 
 def judge(challenger: Episodes, holder: Episodes) -> Race:
