@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -66,12 +67,14 @@ class Part:
         """How many numbers the part takes when flattened."""
         return sum(self.factors) or self.categories or math.prod(self.shape)
 
+    def within(self, obs: Any) -> Any:
+        """This part of a whole observation."""
+        return reduce(getitem, self.path, obs)
+
     def flatten(self, obs: Any, dtype: type, strict: bool) -> tuple[Array, bool]:
         """This part of one observation or a batch, as (rows, size), and whether it was a batch."""
         try:
-            for key in self.path:
-                obs = obs[key]
-            values: Array = np.array(obs, dtype=np.float64 if self.centre else dtype)
+            values: Array = np.array(self.within(obs), dtype=np.float64 if self.centre else dtype)
         except (LookupError, TypeError, ValueError) as error:
             raise SurefootError(
                 f"{self._name} could not be read as numbers of shape {self.shape} ({error!r}). "

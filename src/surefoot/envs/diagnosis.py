@@ -138,7 +138,9 @@ class _Checker:
 
     def replay(self) -> Iterator[_Said]:
         seed, actions = self._seed(), self._actions(self._share)
-        start = self._wide(1)[0] if self._space else None
+        start = self._wide(1)[0] if self._space and self._space.has_box else None
+        if self._space and start is None:  # an early snapshot, as one may hold a clock
+            start = self._rows.state[self._visited[0]]
         first, second = (play(self._env, seed, start, actions) for _ in range(2))
         shared = slice(min(len(first.obs), len(second.obs)))
         if not (same := _same(take(first, shared), take(second, shared))).all():

@@ -4,8 +4,7 @@ import copy
 import dataclasses
 import math
 from collections.abc import Callable, Iterator
-from functools import partial, reduce
-from operator import getitem
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -130,7 +129,7 @@ class Compiled:
         leaves = zip(jax.tree.leaves(carry), self._shapes, strict=True)
         blocks = [_packed(jnp.broadcast_to(x, like.shape).astype(like.dtype)) for x, like in leaves]
         for part in self._spaces.observation:
-            value = reduce(getitem, part.path, carry[2])
+            value = part.within(carry[2])
             blocks.append(jnp.ravel(value == jnp.arange(part.size) if part.categories else value))
         return jnp.concatenate(blocks, dtype=jnp.float32)
 

@@ -48,12 +48,18 @@ def check_interface(env: gym.Env) -> None:
             "options=None)`, and begin it with `super().reset(seed=seed)`."
         ) from None
     for wrapper in wrappers(env):
-        if isinstance(wrapper, gym.wrappers.NormalizeObservation) and wrapper.update_running_mean:
-            raise SurefootError(
-                "NormalizeObservation keeps statistics that a run cannot store, so the policy "
-                "would act wrongly later. Remove it: `train` standardises observations itself, "
-                "and SB3's VecNormalize is stored too."
-            )
+        refuse_running_statistics(wrapper)
+
+
+def refuse_running_statistics(wrapper: Any) -> None:
+    """Refuse Gymnasium's `NormalizeObservation`, of one environment or of several."""
+    kinds = gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation
+    if isinstance(wrapper, kinds) and wrapper.update_running_mean:
+        raise SurefootError(
+            "NormalizeObservation keeps statistics that a run cannot store, so the policy "
+            "would act wrongly later. Remove it: `train` standardises observations itself, "
+            "and SB3's VecNormalize is stored too."
+        )
 
 
 def opaque_wrappers(env: gym.Env) -> list[str]:

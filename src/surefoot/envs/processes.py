@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from typing import Any
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 
@@ -26,7 +27,6 @@ class Workers:
     """Processes that each open the simulator anew. They end when this one does."""
 
     def __init__(self, simulator: Simulator, count: int) -> None:
-        import cloudpickle
         from loky.backend import get_context  # unlike `spawn`, it does not run `__main__` again
 
         spec = getattr(simulator.base, "spec", None)
@@ -83,8 +83,9 @@ class Workers:
         """Let each worker close its simulator, and stop any that does not."""
         for pipe in self._pipes:
             pipe.close()
+        deadline = time.monotonic() + _GRACE_SECONDS
         for process in self._processes:
-            process.join(_GRACE_SECONDS)
+            process.join(max(deadline - time.monotonic(), 0))
             if process.is_alive():
                 from loky.backend.utils import kill_process_tree
 
@@ -110,8 +111,6 @@ class _Share:
 
     def attach(self, recipe: bytes) -> None:
         """Take on work of another kind: `recipe(simulator)` gives what then answers `work`."""
-        import cloudpickle
-
         self._stack.close()
         self.work = self._stack.enter_context(cloudpickle.loads(recipe)(self._simulator))
 
@@ -150,8 +149,6 @@ def _end_after(parent: int) -> None:
 
 
 def _open(recipe: bytes) -> Simulator:
-    import cloudpickle
-
     spec, reopen, (spaces, record, variant) = cloudpickle.loads(recipe)
     if spec:  # the user's program may have registered it
         gym.registry.setdefault(spec.id, spec)
@@ -175,8 +172,6 @@ def _open(recipe: bytes) -> Simulator:
 
 
 def _pickled(error: Exception) -> tuple[bytes, str]:
-    import cloudpickle
-
     told = "".join(traceback.format_exception(error))
     try:
         return cloudpickle.dumps(error), told
@@ -185,8 +180,6 @@ def _pickled(error: Exception) -> tuple[bytes, str]:
 
 
 def _unpickled(sent: tuple[bytes, str]) -> Exception:
-    import cloudpickle
-
     try:
         error: Exception = cloudpickle.loads(sent[0])
     except Exception:  # many exceptions cannot be made again from their arguments

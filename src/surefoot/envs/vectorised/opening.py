@@ -9,7 +9,7 @@ from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 
 from surefoot.core.errors import SurefootError
-from surefoot.envs.inspection import TRANSPARENT, declared
+from surefoot.envs.inspection import TRANSPARENT, declared, refuse_running_statistics
 from surefoot.envs.simulator import Simulator
 from surefoot.envs.vectorised import remote
 from surefoot.envs.vectorised.stepping import Batch, VectorCopy, VectorSimulator
@@ -58,14 +58,7 @@ def _copies(vector: Any) -> list[gym.Env]:
     if type(vector) is SyncVectorEnv:  # nothing lies between us and its copies
         return list(vector.envs)
     while isinstance(layer, VectorWrapper):
-        if (
-            isinstance(layer, gym.wrappers.vector.NormalizeObservation)
-            and layer.update_running_mean
-        ):
-            raise SurefootError(
-                "NormalizeObservation keeps statistics that a run cannot store, so the policy "
-                "would act wrongly later. Remove it: `train` standardises observations itself."
-            )
+        refuse_running_statistics(layer)
         layers.append(type(layer).__name__)
         layer = layer.env
     batch = (remote.PoleBatch if type(base) is CartPoleVectorEnv else Batch)(vector)

@@ -20,7 +20,6 @@ from surefoot.envs.spaces import describe
 from surefoot.training.logged.failures import failures, info_reader
 from surefoot.training.logged.rows import (
     Place,
-    at_path,
     check_finite,
     check_size,
     check_task,
@@ -124,7 +123,7 @@ def _rows(episode: Any, simulator: Simulator, name: str) -> Transitions:
 
     spaces, steps = simulator.spaces, len(episode)
     parts = spaces.observation
-    seen = np.hstack([table(at_path(episode.observations, p), steps + 1, width(p)) for p in parts])
+    seen = np.hstack([table(p.within(episode.observations), steps + 1, width(p)) for p in parts])
     obs = flat_observations(seen, spaces, place("observation[{}]"))
     infos = episode.infos if spaces.masked and episode.infos else {}
     masks = (spaces.read_mask(np.asarray(infos[key]), steps + 1) for key in MASKS if key in infos)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -137,13 +136,6 @@ def policy_actions(values: Array, spaces: Spaces, place: Place) -> Array:
         ),
     )
     return np.clip(spaces.from_env(np.clip(values, low, high)), *spaces.action_bounds)
-
-
-def at_path(nested: Any, part: Part) -> Any:
-    """One part of a Dict or a Tuple."""
-    for key in part.path:
-        nested = nested[key]
-    return nested
 
 
 def with_mask(sensed: Array, spaces: Spaces, mask: Array = None) -> Array:
