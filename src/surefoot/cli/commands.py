@@ -51,7 +51,7 @@ class Train(flags(Settings), PlantFlags, Common):  # type: ignore[misc]
 
 
 @dataclass(kw_only=True)
-class Ensemble(flags(RebuildSettings, without=("ensemble",)), TaskFlags, Common):  # type: ignore[misc]
+class Ensemble(flags(RebuildSettings, without=("ensemble",)), PlantFlags, Common):  # type: ignore[misc]
     runs: Positional[tuple[str, ...]]
     """The folder of one run, or of several to join."""
     method: Literal["critic", "paper", "none"] = "critic"

@@ -20,6 +20,7 @@ from surefoot.ensemble.build import Reserve, deliver, perturb_as_trained, race_r
 from surefoot.ensemble.candidates import check_recipe, recipe_of
 from surefoot.envs.identity.reopening import UNSEEN, reopen_simulator, variant_difference
 from surefoot.envs.identity.variant import RULE
+from surefoot.envs.physics import Parameters
 from surefoot.envs.simulator import Simulator
 from surefoot.envs.task import EnvLike, Task
 from surefoot.runs.manifest import Manifest
@@ -43,6 +44,7 @@ def build_ensemble(
     env: EnvLike | None = None,
     failure: FailureRule | str | None = None,
     state_space: StateSpace | str | None = None,
+    parameters: Parameters | Sequence[str] | str | None = None,
     overwrite: bool = False,
     **settings: Any,
 ) -> Run:
@@ -61,6 +63,7 @@ def build_ensemble(
         failure: The failure rule, when the run's was a function. `"terminated"` or `"none"`
             also label the log anew.
         state_space: The state space, for wide starts in a simulator of your own.
+        parameters: What `physics` scales, where the run trained under it.
         overwrite: Replace the run in `out`.
         **settings: Any field of `surefoot.core.ensemble_settings.RebuildSettings`, such as `as_of`,
             `seed` or `ensemble_size`. `selection` and `vote` may also be functions of your own.
@@ -71,7 +74,7 @@ def build_ensemble(
         _check_folders(sources, out, given.get("as_of"))
         manifest = merged_manifest(sources, any_name=env is not None)
         asked = _settings(manifest, method, given)
-        task = Task(env, failure, state_space)
+        task = Task(env, failure, state_space, parameters=parameters)
         simulator, absent = _simulator(manifest, task, asked.compiled, out is not None)
         if simulator:
             stack.enter_context(closing(simulator))
