@@ -8,6 +8,7 @@ import pytest
 import surefoot
 from surefoot import SurefootError, Task
 from surefoot.cli.main import main
+from surefoot.training import priors
 
 QUICK = {"checkpoints": 3, "critic_updates": 100, "gradient_steps": 1, "eval_episodes": 0}
 
@@ -85,6 +86,27 @@ def test_a_learner_that_is_worse_gives_way_to_the_copy_which_exports(tmp_path):
     obs = np.float32([[-0.8], [0.4]])
     (action,) = onnxruntime.InferenceSession(tmp_path / "p.onnx").run(["action"], {"obs": obs})
     np.testing.assert_allclose(action, obs / 2, atol=0.01)
+
+
+def test_a_run_that_is_stopped_while_the_teacher_drives_goes_on(taught, tmp_path, monkeypatch):
+    def tiring(obs):
+        if len(env.errors) == 135:
+            raise KeyboardInterrupt
+        return crude(obs)
+
+    monkeypatch.setattr(priors, "_COMMIT_SECONDS", 0.0)
+    env, job = Aim(), {"data": taught[0], "resume": True, "ensemble": "none"}
+    with pytest.raises(KeyboardInterrupt, match="keeps 130 steps"):
+        train(env, 1000, tmp_path, teacher=tiring, **job)
+    kept = surefoot.Run(tmp_path).logged().log()
+    assert "Unfinished" in str(surefoot.Run(tmp_path).verdict)
+    with pytest.raises(SurefootError, match="Pass the `teacher` again"):
+        train(env, 1000, tmp_path, **job)
+    run = train(env, 1000, tmp_path, teacher=crude, **job)
+    assert (run.ledger["teacher"], run.ledger["repeated"]) == (200, 5)
+    assert run.logged().rows == run.ledger["data"] + 200
+    np.testing.assert_equal(run.logged().log(0, len(kept.obs)), kept)
+    np.testing.assert_allclose(error_of(surefoot.load(run, 0)), 0.2, atol=0.02)
 
 
 def test_a_teacher_with_a_memory_is_reset_and_its_discrete_actions_are_copied(tmp_path):

@@ -78,6 +78,11 @@ class Manifest(Struct, kw_only=True):
     results: dict[str, Any] = {}
     notes: list[str] = []
 
+    @property
+    def can_resume(self) -> bool:
+        """Whether it holds a learner, or a teacher's steps for one that has yet to begin."""
+        return bool(self.resume or (self.status == "training" and self.ledger.get("teacher")))
+
     def files(self) -> list[Stored]:
         """Every file that belongs to the run."""
         listed = [entry.file for entry in self.checkpoints]

@@ -220,9 +220,10 @@ class RunWriter:
             manifest = self._read_settled()
             if "step_counter" in vars(self):
                 write_atomically(self.path / manifests.NAME, manifests.encode_manifest(manifest))
-            if manifest.resume and manifest.status != "complete":
+            if manifest.can_resume and manifest.status != "complete":
+                kept = Run(self.path, manifest).rows + manifest.ledger.get("teacher", 0)
                 error.add_note(
-                    f"The run in {self.path} keeps {Run(self.path, manifest).rows:,} steps of "
+                    f"The run in {self.path} keeps {kept:,} steps of "
                     "training. With the same settings, `train --resume` goes on from there."
                 )
         if self._spared is not None:

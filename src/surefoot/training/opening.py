@@ -61,7 +61,7 @@ def resumed_folder(folders: Sequence[Path | None], resume: bool, overwrite: bool
 def stored_settings(out: Path, asked: Settings, given: Collection[str]) -> Settings:
     """The stored run's settings, if those of `asked` that were `given` agree with them."""
     manifest = read_manifest(out)
-    if manifest.source != "surefoot" or manifest.resume is None:
+    if manifest.source != "surefoot" or not manifest.can_resume:
         raise SurefootError(
             f"{out} holds no learner to go on with: only runs that `train` made can be resumed."
         )

@@ -1,5 +1,8 @@
 """What a run may start from: the user's logs, and the steps of a teacher. Replay holds both."""
 
+import time
+from itertools import accumulate
+
 import numpy as np
 
 from surefoot.core.errors import SurefootError
@@ -13,6 +16,8 @@ from surefoot.runs.run import Run
 from surefoot.runs.writer import RunWriter
 from surefoot.training.teacher import demonstrate
 
+_COMMIT_SECONDS = 1.0
+
 
 def check_priors(settings: Settings, has_teacher: bool, has_data: bool, resuming: bool) -> None:
     """Refuse a teacher without steps, and settings that lack what they are for."""
@@ -20,12 +25,10 @@ def check_priors(settings: Settings, has_teacher: bool, has_data: bool, resuming
         fix = "The run had none: train into a new folder." if resuming else "Raise it."
         raise SurefootError(f"The teacher would take no step, as `teacher_steps` is 0. {fix}")
     if not (resuming or has_teacher):
-        refuse_idle({"teacher_steps": "a `teacher`"} if settings.teacher_steps else {})
-        refuse_idle(
-            {"imitation": "a `teacher` or `data`"}
-            if settings.imitation > 0 and not has_data
-            else {}
-        )
+        if settings.teacher_steps:
+            refuse_idle({"teacher_steps": "a `teacher`"})
+        if settings.imitation and not has_data:
+            refuse_idle({"imitation": "a `teacher` or `data`"})
 
 
 def check_same_data(run: Run, logged: Transitions) -> None:
@@ -47,12 +50,40 @@ def store_priors(
     settings: Settings,
     tell: Tell,
 ) -> None:
-    """Put the user's rows into a new run, and then the teacher's."""
-    if logged:
+    """Put the user's rows into a run, and then the teacher's, as far as it lacks them."""
+    if logged and not writer.manifest.data:
         writer.add_data(logged)
         writer.count("data", len(logged.obs))
-    if teacher:
-        episodes, copy = demonstrate(teacher, simulator, settings, tell)
+    if settings.teacher_steps and not writer.manifest.checkpoints:
+        if teacher is None:
+            raise SurefootError(
+                f"{writer.path} was stopped while its teacher drove. Pass the `teacher` again."
+            )
+        _teach(writer, teacher, simulator, settings, tell)
+
+
+def _teach(
+    writer: RunWriter, teacher: Controller, simulator: Simulator, settings: Settings, tell: Tell
+) -> None:
+    """Store the teacher's episodes as they come, so that a stopped run goes on from them."""
+    manifest, given = writer.manifest, writer.manifest.ledger.get("data", 0)
+    ends = accumulate(segment.rows for segment in manifest.data)
+    theirs = [segment for segment, end in zip(manifest.data, ends, strict=True) if end <= given]
+    episodes, due = [*writer.run.logged().pieces(given)], time.monotonic() + _COMMIT_SECONDS
+
+    def commit() -> None:
+        manifest.data = [*theirs]  # so that the files do not depend on when commits fell
         writer.add_data(join(episodes))
-        writer.add_checkpoint(0, copy)
-        writer.count("teacher", settings.teacher_steps, resets=len(episodes))
+        writer.commit()
+
+    def taken(count: int) -> None:
+        nonlocal due
+        writer.count("teacher", len(join(episodes[-count:]).obs), resets=count)
+        tell("Teacher", steps := manifest.ledger["teacher"], settings.teacher_steps)
+        if time.monotonic() > due and steps < settings.teacher_steps:
+            commit()
+            due = time.monotonic() + _COMMIT_SECONDS
+
+    with simulator.metered(writer.step_counter.add):
+        writer.add_checkpoint(0, demonstrate(teacher, simulator, settings, episodes, taken))
+    commit()

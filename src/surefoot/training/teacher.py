@@ -1,5 +1,6 @@
 """A user's controller drives a run's first steps, and a network learns to copy it."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -10,7 +11,6 @@ from surefoot.core.arrays import Actions, Obs, PerMember, clip, stream
 from surefoot.core.discrete import one_hot
 from surefoot.core.fitting import Method, fit, logit_loss
 from surefoot.core.networks import MLP, Actor, init_mlp, standardiser_of
-from surefoot.core.progress import Tell
 from surefoot.core.records import Choice, Transitions, join
 from surefoot.core.settings import Settings
 from surefoot.core.spaces import Spaces
@@ -34,12 +34,21 @@ class _Lessons(NamedTuple):
 
 
 def demonstrate(
-    teacher: Controller, simulator: Simulator, settings: Settings, tell: Tell
-) -> tuple[list[Transitions], Actor]:
-    """Episodes of `teacher_steps` in all from the environment's resets, and the teacher's copy."""
-    spaces, rng = simulator.spaces, stream(settings.seed, "teacher")
-    left = total = settings.teacher_steps
-    longest, episodes, lessons = max(total // _EPISODES, _SHORTEST), list[Transitions](), []
+    teacher: Controller,
+    simulator: Simulator,
+    settings: Settings,
+    episodes: list[Transitions],
+    taken: Callable[[int], None],
+) -> Actor:
+    """Add episodes from the environment's resets up to `teacher_steps`, and copy the teacher.
+
+    `taken` is told of each batch's number of episodes, once they are in the list.
+    """
+    lessons = [_Lessons(rows.obs, rows.action) for rows in episodes]  # their noise averages out
+    spaces, earlier = simulator.spaces, sum(len(rows.obs) for rows in episodes)
+    rng = stream(settings.seed, "teacher", *[earlier] * bool(earlier))
+    left = settings.teacher_steps - earlier
+    longest = max(settings.teacher_steps // _EPISODES, _SHORTEST)
     with open_plant(simulator, _EPISODES, simulator.perturb, reads_state=True) as plant:
         driver = teacher.drive(perturbed_as_measured(plant, simulator, settings.noise_units))
 
@@ -56,16 +65,18 @@ def demonstrate(
             cut = min(longest, left)
             starts = draw_starts(simulator, min(driver.size, left // cut), rng, wide=False)
             batch = record_episodes(driver, noisy, starts.cut_at(cut))
-            episodes, left = episodes + batch, left - len(join(batch).obs)
-            tell("Teacher", total - left, total)
+            episodes += batch
+            left -= len(join(batch).obs)
+            taken(len(batch))
         seen = join(lessons)
-        return episodes, _fit_copy(seen, _imagined(driver, seen, rng), spaces, settings, rng)
+        return _fit_copy(seen, _imagined(driver, seen, earlier, rng), spaces, settings, rng)
 
 
-def _imagined(driver: Driver, seen: _Lessons, rng: np.random.Generator) -> _Lessons:
+def _imagined(driver: Driver, seen: _Lessons, noisy: int, rng: np.random.Generator) -> _Lessons:
     """What a teacher with no memory does near the states that it visited, where a copy will stray.
 
-    For any other, or one that refuses such observations, it is only what was seen.
+    For any other, or one that refuses such observations, it is only what was seen. The first
+    `noisy` lessons cannot tell which it is.
     """
 
     def ask(obs: Obs) -> Actions:
@@ -76,7 +87,7 @@ def _imagined(driver: Driver, seen: _Lessons, rng: np.random.Generator) -> _Less
     unit = seen.obs.std(0) * (spaces.sensed & ~spaces.one_hot) * rng.random((_IMAGINED, 1))
     near = np.float32(seen.obs[rows] + _SPREAD * unit * rng.standard_normal(unit.shape))
     with suppress(Exception):
-        again = rows[:_RECALLED]
+        again = noisy + rows[:_RECALLED] % (len(seen.obs) - noisy)
         if np.allclose(ask(seen.obs[again]), seen.action[again], atol=1e-5):
             return _Lessons(near, ask(near))
     return seen

@@ -143,8 +143,7 @@ def train_seeds(
             lengths = plan_steps(writer, own, job)
             check_replay(writer, simulator, task)
             watch(writer, simulator)
-            if not resuming:
-                store_priors(writer, logged, teacher, simulator, own, tell)
+            store_priors(writer, logged, teacher, simulator, own, tell)
             rows = writer.run.logged().rows
             plan = Plan(own, simulator.spaces, learner.noise_width, *lengths, rows)
             states.append(
