@@ -1,5 +1,7 @@
 """Starting from a teacher, and from logged data."""
 
+from contextlib import closing
+
 import gymnasium as gym
 import numpy as np
 import onnxruntime
@@ -8,6 +10,9 @@ import pytest
 import surefoot
 from surefoot import SurefootError, Task
 from surefoot.cli.main import main
+from surefoot.core.records import Choice
+from surefoot.ensemble.race import outright_race
+from surefoot.envs.task import open_simulator
 from surefoot.training import priors
 
 QUICK = {"checkpoints": 3, "critic_updates": 100, "gradient_steps": 1, "eval_episodes": 0}
@@ -86,6 +91,24 @@ def test_a_learner_that_is_worse_gives_way_to_the_copy_which_exports(tmp_path):
     obs = np.float32([[-0.8], [0.4]])
     (action,) = onnxruntime.InferenceSession(tmp_path / "p.onnx").run(["action"], {"obs": obs})
     np.testing.assert_allclose(action, obs / 2, atol=0.01)
+
+
+def test_a_rebuild_blends_only_the_learners_weights_and_needs_a_race_to_deliver(taught, tmp_path):
+    run, task = taught[0], Task(Aim, episode_cap=10)
+    blend = surefoot.build_ensemble(run, out=tmp_path / "blend", env=task, vote="weights")
+    assert blend.summary["race"]["verdict"] == "better"
+    assert abs(error_of(surefoot.load(blend))).mean() < 0.15
+    blind = surefoot.build_ensemble(run, out=tmp_path / "blind", critic_updates=100)
+    assert surefoot.load(blind).ensemble.checkpoints == (0,)
+
+
+def test_short_episodes_pay_for_more_pairs_against_the_copy():
+    def wild(obs, allowed=None):
+        return Choice(-np.sign(obs), None)
+
+    with closing(open_simulator(Task(Aim))) as simulator:  # whose cap is 1,000 steps
+        result = outright_race(simulator, wild, wild, 100, np.random.default_rng(0))
+    assert (result["pairs"], result["steps"], simulator.steps) == (50, 100, 100)
 
 
 def test_a_run_that_is_stopped_while_the_teacher_drives_goes_on(taught, tmp_path, monkeypatch):

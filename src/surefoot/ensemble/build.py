@@ -147,6 +147,8 @@ def _race(
         return ensemble, _verdict("ensemble", "No race was asked for.")
     if len(run.manifest.checkpoints) == 1 and not run.manifest.latest:
         return ensemble, _verdict("last", "It is the only checkpoint, so there was no race.")
+    if run.trained_with.teacher_steps and not run.trained_with.joined:
+        return _race_the_teacher(writer, ensemble, simulator, steps, seed)
     if simulator is None:
         return ensemble, _verdict("ensemble", "With no simulator at hand, the race was skipped.")
     try:
@@ -154,8 +156,6 @@ def _race(
     except BadFile:
         return ensemble, _verdict("ensemble", "The last checkpoint is broken, so none raced it.")
     acting, vote = ensemble.without_idle_members(), ensemble.vote
-    if run.trained_with.teacher_steps and not run.trained_with.joined:
-        return _race_the_teacher(writer, ensemble, simulator, steps, seed)
     if acting.checkpoints != last.checkpoints:
         visited = run.visited_states(simulator.state_space, seed)
         result, episodes = race(simulator, acting, last, steps, rng, visited)
@@ -178,11 +178,11 @@ def _race(
 
 
 def _race_the_teacher(
-    writer: RunWriter, ensemble: Ensemble, simulator: Simulator, steps: int, seed: int
+    writer: RunWriter, ensemble: Ensemble, simulator: Simulator | None, steps: int, seed: int
 ) -> tuple[Ensemble, Built]:
     """Checkpoint 0 copies the teacher. It acts, unless the ensemble does better in episodes."""
     acting, copy, result = ensemble.without_idle_members(), stored_policy(writer.run, 0), NO_RACE
-    if acting.checkpoints != copy.checkpoints:
+    if simulator and acting.checkpoints != copy.checkpoints:
         result = outright_race(simulator, acting, copy, steps, stream(seed, "race"))
         writer.count("validation", result["steps"], resets=2 * result["pairs"])
     raced: Built = {"race": result.copy()}
@@ -191,7 +191,8 @@ def _race_the_teacher(
     if isinstance(vote := ensemble.vote, CriticVote) and ensemble.checkpoints[0] == 0:
         copy = replace(ensemble, vote=replace(vote, favourite=0, margin=None))
     raced |= {"members": list(copy.checkpoints), "favourite": 0, "margin": ALONE}
-    return copy, _verdict("ensemble", "Training did not beat the teacher's copy.") | raced
+    who = "Training did not" if simulator else "With no simulator at hand, nothing could"
+    return copy, _verdict("ensemble", f"{who} beat the teacher's copy.") | raced
 
 
 def _verdict(delivered: str, reason: str) -> Built:

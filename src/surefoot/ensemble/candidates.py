@@ -123,7 +123,9 @@ def fit_candidates(
     """Fit the vote called `name` for the members of `subsets`, and for no other checkpoint."""
     alone = all(len(subset) == 1 for subset in subsets)
     if name == "weights" and not alone:
-        blends = Pool.of([weight_average([actors[i] for i in subset]) for subset in subsets])
+        first = bool(run.trained_with.teacher_steps)  # its copy's weights are unlike the learner's
+        related = ([i for i in subset if i >= first] or subset for subset in subsets)
+        blends = Pool.of([weight_average([actors[i] for i in subset]) for subset in related])
         everyone = Ensemble(blends, Alone(), (BLEND,) * len(subsets))
         return CandidateEnsembles(everyone, np.eye(len(subsets), dtype=bool))
     members = tuple(sorted(set().union(*subsets)))

@@ -70,11 +70,19 @@ def outright_race(
 
     They are too few for an interval, so the challenger must fail less, or else clearly earn more.
     """
-    if not (horizon := min(simulator.record.episode_cap, budget // 2)):
+    horizon = min(simulator.record.episode_cap, budget // 2)
+    rounds, pairs, longest = [], 0, 1
+    # Episodes that end early leave steps over, which pay for further pairs.
+    while (cut := min(horizon, budget // 2)) >= longest and pairs < _MOST_PAIRS:
+        count = min(budget // 2 // cut, _MOST_PAIRS - pairs)
+        starts = draw_starts(simulator, count, rng, wide=False).cut_at(cut)
+        rounds.append([rollout(simulator, policy, starts) for policy in (challenger, holder)])
+        lengths = join(rounds[-1]).lengths
+        budget, pairs = budget - int(lengths.sum()), pairs + count
+        longest = max(longest, int(lengths.max()))
+    if not rounds:
         return NO_RACE.copy()
-    count = min(budget // 2 // horizon, _MOST_PAIRS)
-    starts = draw_starts(simulator, count, rng, wide=False).cut_at(horizon)
-    played = [rollout(simulator, policy, starts) for policy in (challenger, holder)]
+    played = [*map(join, zip(*rounds, strict=True))]
     (lost, earned), (held, had) = ((side.failed.sum(), side.returns.sum()) for side in played)
     wins = lost < held or (lost == held and earned - had > _AHEAD * abs(had))
     result = judge(*played) | {"horizon": horizon, "steps": int(join(played).lengths.sum())}
