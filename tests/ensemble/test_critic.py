@@ -8,7 +8,7 @@ import surefoot
 from surefoot.core.arrays import sigmoid
 from surefoot.core.ensemble_settings import EnsembleSettings
 from surefoot.core.networks import MLP, Actor, Pool, identity_normaliser
-from surefoot.ensemble.critic_vote import TRUSTED_ERROR, fit_critic_vote
+from surefoot.ensemble.critic_vote import TRUSTED_ERROR, _safest_then_best, fit_critic_vote
 from surefoot.ensemble.delivery import stored_policy
 from surefoot.ensemble.voting import CriticVote
 from surefoot.envs.jax_envs import CARTPOLE
@@ -119,3 +119,9 @@ def test_a_wall_stops_the_model_and_any_other_limit_ends_its_map(pole_run):
     step = model(np.float32([[0, -0.5, 0, 0], [0, 30, 0, 0]]), np.zeros((2, 1), np.float32))
     assert step.failed.tolist() == [False, True]
     assert step.next_obs[0, 1] == np.float32(-0.02)
+
+
+def test_a_model_in_which_every_member_fails_chooses_none():
+    returns = np.full((3, 2), 100.0)
+    assert _safest_then_best(np.array([[5, 6], [6, 6], [6, 6]]), returns) is None
+    assert _safest_then_best(np.array([[0, 6], [6, 6], [6, 6]]), returns) == 0

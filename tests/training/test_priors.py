@@ -177,7 +177,7 @@ def test_data_alone_teaches_and_stands_apart(taught, tmp_path):
     ("settings", "message"),
     [
         ({"teacher": 3}, "is no controller"),
-        ({"teacher": lambda obs: [0, 0]}, "must return one action"),
+        ({"teacher": lambda obs: [0, 0]}, "must return an action"),
         ({"teacher": crude, "teacher_steps": 0}, "would take no step"),
         ({"teacher_steps": 50}, "needs a `teacher`"),
         ({"imitation": 1}, "needs a `teacher` or `data`"),

@@ -154,11 +154,14 @@ def _each_alone(pool: Pool, obs: Obs, allowed: PerMember = None) -> Choice:
     return Choice(actions[member, place], member)
 
 
-def _safest_then_best(failures: Array, returns: Array) -> int:
+def _safest_then_best(failures: Array, returns: Array) -> int | None:
     """Both are (members, groups). Each group breaks the ties of the one before.
 
-    The last member stays unless, in some group, the best is safer or clearly gains.
+    The last member stays unless, in some group, the best is safer or clearly gains. Where all fail
+    in the first group, the model has usually drifted, and its order would be chance.
     """
+    if failures[:, 0].all():
+        return None
     left = np.ones(len(failures), bool)
     for failed, total in zip(failures.T, returns.T, strict=True):
         left &= failed == failed[left].min()
