@@ -168,6 +168,13 @@ def test_the_cause_follows_the_records(run, own, returns, failure_rates, cause, 
     assert command in said.command
 
 
+@pytest.mark.parametrize(("failure_rates", "anew"), [(0, True), (0.5, False)])
+def test_a_new_run_needs_the_teacher_again(run, failure_rates, anew):
+    train(close(run, episodes(60, 9)), FLAT, failure_rates)
+    run.manifest.ledger["teacher"] = 100
+    assert ("`teacher` again" in verdict(run).findings["Next"]) == anew
+
+
 def test_failing_may_pay_only_where_training_ignored_it(run):
     train(close(run, episodes(-30, 20, 30)), FLAT)
     assert "may pay" not in str(verdict(run))

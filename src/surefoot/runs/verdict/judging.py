@@ -1,5 +1,6 @@
 """The first line about a run, and the step that follows from it."""
 
+import re
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -55,20 +56,26 @@ def _judge(evidence: Evidence, commands: Commands) -> RunVerdict:
     else:
         (grade, headline), advice = _standing(evidence), _onward(evidence, commands)
         headline += " But it is easily broken." * bool(grade == "good" and evidence.fragile)
-    again = "" if advice.next == _SHIP else _not_stored(evidence)
+    again = "" if advice.next == _SHIP else _not_stored(evidence, advice.command)
     said = findings(evidence) | {"Likely cause": advice.cause, "Next": advice.next + again}
     return RunVerdict(
         grade, headline, {k: text for k, text in said.items() if text}, advice.command
     )
 
 
-def _not_stored(evidence: Evidence) -> str:
+def _not_stored(evidence: Evidence, command: str) -> str:
     """What the next command may lack, as a run stores no code."""
     task = evidence.task
     own = [name for name in ("failure", "state_space") if getattr(task, name) == "custom"]
     own += ["parameters"] * ("physics" in evidence.trained_under and not task.registered)
-    names = " and ".join(f"`{name}`" for name in own)
-    return f" Add your own {names} again, unless the environment has them." * bool(own)
+    anew = re.match("surefoot.train", command) and not re.search(r"resume(=True\))?$", command)
+    priors = [name for name in ("teacher", "data") if anew and evidence.run.ledger.get(name)]
+    lacking = {"": priors, ", unless the environment has them": own}
+    return "".join(
+        f" Add your {' and '.join(f'`{name}`' for name in names)} again{unless}."
+        for unless, names in lacking.items()
+        if names
+    )
 
 
 def _fault(evidence: Evidence) -> tuple[str, Tally | None] | None:
