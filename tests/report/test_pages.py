@@ -256,3 +256,9 @@ def test_tensorboard_events_hold_the_same_metrics_once(tiny, tmp_path):
             if value.tag == "train/loss":
                 losses[event.step] = value.simple_value
     assert losses == pytest.approx({e.step: e.metrics["loss"] for e in run.manifest.checkpoints})
+
+
+def test_an_ensemble_of_one_checkpoint_has_its_learning_curve(tiny, tmp_path):
+    run = surefoot.train("CartPole-v1", out=tmp_path / "run", **tiny | {"checkpoints": 1})
+    (section,) = surefoot.write_report(run, tmp_path / "page.html", steps=2000)["sections"]
+    assert "Learning curves" in section["figures"]

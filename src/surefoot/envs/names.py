@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from surefoot.core.errors import SurefootError
-from surefoot.core.spaces import Part
+from surefoot.core.parts import Part
 from surefoot.envs.identity.parameters import is_gymnasiums
 from surefoot.envs.simulator import Simulator
 

@@ -13,7 +13,7 @@ from spox.opset.ai.onnx import v21 as onnx_ops
 
 from surefoot.core.arrays import Array
 from surefoot.core.networks import MLP
-from surefoot.core.spaces import Part
+from surefoot.core.parts import Part
 from surefoot.policies.policy import Policy
 from surefoot.safety.guardrails import readable
 

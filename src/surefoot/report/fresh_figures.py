@@ -53,7 +53,7 @@ class FreshEpisodes:
             raise SurefootError("The run has no checkpoint yet.")
         singles = evenly(len(entries), _CHECKPOINTS).tolist()
         # Each ensemble is named by its newest checkpoint. The last is the stored one.
-        newest = evenly(len(entries), self._settings.refits + 2)[1:].tolist()
+        newest = evenly(len(entries), self._settings.refits + 2)[1:].tolist() or [0]
         newest = (newest if run.rows else newest[-1:]) if run.manifest.policy else []
         share = self._settings.steps * (3 if self._simulator.failure else 5) // 5
         starts = self._starts(count, share // (len(singles) + len(newest)), wide=False)
