@@ -288,3 +288,19 @@ def test_an_error_in_making_quotes_no_argument(monkeypatch):
     with pytest.raises(TypeError, match="api_key") as caught:
         open_simulator(Task(spec.id))
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_simulator_that_can_exist_once_is_never_open_twice(stored):
+    class Licensed(Drawn):
+        def close(self):
+            licences.append("free")
+
+    def make():
+        made.append(licences.pop())
+        return Licensed()
+
+    licences, made = ["free", "free"], []
+    manifest = stored(make)
+    licences[:], made[:] = ["free"], []
+    assert differs(manifest, make) is None
+    assert len(made) == 2

@@ -258,6 +258,16 @@ class Simulator:
         setattr(self, what, None)
         self.record = replace(self.record, **{what: "none"})  # type: ignore[arg-type]
 
+    def renew(self) -> None:
+        """Go on with a new environment. The old one is closed first, in case only one may exist."""
+        assert self.reopen is not None
+        self.env.close()
+        new = self.reopen()
+        self.env, self.parameters = new.env, new.parameters
+        self.failure = self.failure and new.failure
+        self.state_space = self.state_space and new.state_space
+        self.__post_init__()
+
     def close(self) -> None:
         """Close the environment and its copies. One that the user made is left as it was."""
         self.restore()

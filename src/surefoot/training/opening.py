@@ -24,7 +24,6 @@ from surefoot.envs.identity.reopening import (
 from surefoot.envs.identity.variant import RULE, variant_of
 from surefoot.envs.simulator import Simulator
 from surefoot.envs.spaces import centre_sensors, check_action_limits
-from surefoot.envs.task import Task
 from surefoot.runs.manifest import NAME, Manifest, read_manifest
 from surefoot.runs.migration import as_trained
 from surefoot.runs.ownership import check_free
@@ -183,10 +182,10 @@ def _step_as_stored(out: Path, manifest: Manifest, simulator: Simulator) -> None
     simulator.jax_env = simulator.remake = None
 
 
-def check_replay(writer: RunWriter, simulator: Simulator, task: Task) -> None:
+def check_replay(writer: RunWriter, simulator: Simulator) -> None:
     """Refuse to train on in a simulator that does not repeat the run's first steps."""
     if writer.manifest.identity.first:
-        if differs := replayed_difference(writer.manifest, simulator, task):
+        if differs := replayed_difference(writer.manifest, simulator):
             raise _other_task(writer.path, differs)
         writer.count_check(simulator)
 

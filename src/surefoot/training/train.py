@@ -141,7 +141,7 @@ def train_seeds(
                 return [writer.run]
             note_start(writer, own, simulator, checked)
             lengths = plan_steps(writer, own, job)
-            check_replay(writer, simulator, task)
+            check_replay(writer, simulator)
             watch(writer, simulator)
             store_priors(writer, logged, teacher, simulator, own, tell)
             rows = writer.run.logged().rows

@@ -2,8 +2,7 @@
 
 import pickle
 import random
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -63,16 +62,14 @@ def _packed(episodes: list[tuple[int, list[tuple[Array, Array]]]]) -> tuple[Exce
     return tuple(packed)
 
 
-def acts_differently(
-    simulator: Simulator, identity: Identity, make_twin: Callable[[], Simulator]
-) -> bool:
+def acts_differently(simulator: Simulator, identity: Identity) -> bool:
     """Whether the run's excerpts go another way, for a reason other than chance or wear."""
     seen = _replay(simulator, identity.first)
     if _matches(seen, identity.first):
         return False
     layers = (*wrappers(simulator.env), simulator.base)
     born = {name for layer in layers for name in drawn_at_birth(type(layer))}
-    # A twin shows such draws, unless there can be none or it may well pick the same.
+    # A new copy shows such draws, unless there can be none or it may well pick the same.
     if born & PICKS or (born and not simulator.owns_env):
         return False
     drawn = _generators(simulator)
@@ -80,15 +77,11 @@ def acts_differently(
         again = _replay(simulator, identity.first)
         if not np.array_equal(again, seen) or _generators(simulator) != drawn:
             return False
-    if not simulator.owns_env:
+    if not (simulator.owns_env and simulator.reopen):
         worn = simulator.used and identity.last
         return not (worn and _matches(_replay(simulator, identity.last), identity.last))
-    with closing(make_twin()) as twin:  # each copy may draw its parameters as it is made
-        twin.spaces, twin.owns_env = simulator.spaces, twin.base is not simulator.base
-        again = _replay(twin, identity.first)
-    simulator.steps += twin.steps
-    simulator.resets += twin.resets
-    return np.array_equal(again, seen)
+    simulator.renew()  # each copy may draw its parameters as it is made
+    return np.array_equal(_replay(simulator, identity.first), seen)
 
 
 class _StoredActions(GymVectorEnv):

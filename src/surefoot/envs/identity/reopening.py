@@ -1,7 +1,6 @@
 """Making the simulator of a stored run again."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Protocol
 
 import gymnasium as gym
@@ -79,7 +78,7 @@ def reopen_simulator(
             "which the run was made. Pass the environment with the wrappers that it trained with."
         )
     try:
-        _compare(run, simulator, given, any_variant, any_rule)
+        _compare(run, simulator, any_variant, any_rule)
     except BaseException:
         simulator.close()
         raise
@@ -95,12 +94,10 @@ def _open(given: Task, stored: Task, compiled: bool) -> tuple[Simulator, Task]:
     return simulator, task
 
 
-def _compare(
-    run: Trained, simulator: Simulator, given: Task, any_variant: bool, any_rule: bool
-) -> None:
+def _compare(run: Trained, simulator: Simulator, any_variant: bool, any_rule: bool) -> None:
     # A further wrapper is the user's own choice, if it only watches.
     differs = variant_difference(run, simulator, watchers=not any_variant)
-    differs = differs or replayed_difference(run, simulator, given)
+    differs = differs or replayed_difference(run, simulator)
     if differs and not any_variant:
         raise SurefootError(f"{differs} Pass the environment as it was made for training.")
     rule = rule_difference(run, simulator)
@@ -147,11 +144,10 @@ def variant_difference(run: Trained, simulator: Simulator, watchers: bool = Fals
     return f"This environment differs from the run's in {', '.join(names[:_MOST_NAMED])}{more}."
 
 
-def replayed_difference(run: Trained, simulator: Simulator, task: Task) -> str | None:
+def replayed_difference(run: Trained, simulator: Simulator) -> str | None:
     """What a few steps show to differ. `simulator.checked` counts them, for the ledger."""
     steps, resets = simulator.steps, simulator.resets
-    twin = partial(open_simulator, task, compiled=False)
-    differs = run.identity.first and acts_differently(simulator, run.identity, twin)
+    differs = run.identity.first and acts_differently(simulator, run.identity)
     simulator.checked = simulator.steps - steps, simulator.resets - resets
     return _ANOTHER_WAY if differs else None
 
