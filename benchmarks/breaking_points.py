@@ -1,7 +1,7 @@
 """Breaking points of the default, of plain training, and of the default trained with `perturb`.
 
     python benchmarks/breaking_points.py cartpole hopper walker --seeds 5
-    python benchmarks/breaking_points.py cartpole hopper --seeds 5 --cure delay:1
+    python benchmarks/breaking_points.py motor hopper --seeds 5 --cure delay:1
 
 The three policies of a seed share one call of `stress`, and so its units. `--cure` instead runs
 50 episodes under one perturbation, with and without training under it. Runs and results are kept
@@ -14,12 +14,14 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from robots import motor
 
 import surefoot
 from surefoot.experiments.definition import NAMED_METHODS
 
 TASKS = {
     "cartpole": ("CartPole-v1", 10_000),
+    "motor": (surefoot.Task(motor, failure="terminated"), 10_000),
     "hopper": ("Hopper-v5", 100_000),
     "walker": ("Walker2d-v5", 100_000),
 }
@@ -43,7 +45,13 @@ def kept(file, measure):
 def stressed(folder, task, seed, steps):
     others = {method: trained(folder, task, method, seed) for method in ("plain", PERTURB)}
     run = trained(folder, task, "default", seed)
-    options = {"noise_units": "spread", "compiled": False, "steps": steps, "seed": seed}
+    options = {
+        "env": TASKS[task][0],
+        "noise_units": "spread",
+        "compiled": False,
+        "steps": steps,
+        "seed": seed,
+    }
     result = surefoot.stress(run, against=others, **options)
     each = {"default": result, **result["others"]}
     return {
@@ -54,7 +62,7 @@ def stressed(folder, task, seed, steps):
 
 def cured(folder, task, seed, perturb):
     with_it, without = (trained(folder, task, method, seed) for method in (perturb, "default"))
-    options = {"episodes": 50, "compiled": False, "seed": seed}
+    options = {"env": TASKS[task][0], "episodes": 50, "compiled": False, "seed": seed}
     results = {
         f"trained {how}, tested {name}": surefoot.evaluate(run, perturb=under, **options)
         for how, run in (("without", without), ("with", with_it))
