@@ -5,6 +5,7 @@ SciPy loads each of its packages on first use, so loading a policy waits for non
 
 import math
 from collections.abc import Callable, Sequence
+from statistics import NormalDist
 
 import numpy as np
 import scipy
@@ -24,6 +25,7 @@ from surefoot.core.results import (
 _UNCHANGED = np.array([1.0, 0.0])
 _PRECISION = np.array([0.25, 0.6]) ** -2  # of the prior on the slope and the offset
 _LEAST_SLOPE = 0.01  # a correction keeps the order of the scores
+_Z = NormalDist().inv_cdf(0.975)
 _BINS = 10
 _RESAMPLES = 4000
 _NUMBERS_AT_ONCE = 1 << 20
@@ -39,9 +41,13 @@ def mean_interval(values: Array) -> Interval | None:
 
 
 def rate_interval(hits: int, count: int) -> Interval:
-    """Wilson's (1927) interval, which stays wide when nothing was seen to happen."""
-    low, high = scipy.stats.binomtest(hits, count).proportion_ci(method="wilson")
-    return float(low), float(high)
+    """Wilson's (1927) interval, which stays wide when nothing was seen to happen.
+
+    Importing `scipy.stats` for it would add a tenth to a short job.
+    """
+    middle, reach = hits + _Z**2 / 2, _Z * math.sqrt(hits * (count - hits) / count + _Z**2 / 4)
+    low, high = (float(middle + side * reach) / (count + _Z**2) for side in (-1, 1))
+    return low if hits else 0.0, high if hits < count else 1.0
 
 
 def are_copies(episodes: Episodes) -> bool:

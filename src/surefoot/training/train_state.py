@@ -163,7 +163,11 @@ class TrainState:
         metrics = self._metrics([e for e in window if self._chained or not e.chosen])
         mean, rate = metrics["episode_return"], metrics["failure_rate"]
         failed = "" if rate is None else f", {rate:.0%} failed"
-        return "" if mean is None else f"return {mean:,.{1 if abs(mean) < 100 else 0}f}{failed}"
+        return (
+            ""
+            if mean is None
+            else f"exploring: return {mean:,.{1 if abs(mean) < 100 else 0}f}{failed}"
+        )
 
     def _metrics(self, ended: list[Episode]) -> dict[str, float | None]:
         has_rule, cap = self.simulator.failure is not None, self.simulator.record.episode_cap
