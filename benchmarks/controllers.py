@@ -3,11 +3,6 @@
 import numpy as np
 
 
-def motor(obs):
-    """A P on the current's error, about the voltage that balances the motor's speed."""
-    return np.clip([0.25 + obs[-1] - obs[2]], -1, 1)
-
-
 class Reactor:
     """A PID on the temperature, which knows nothing of the concentration."""
 

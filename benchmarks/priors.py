@@ -15,12 +15,12 @@ from pathlib import Path
 import controllers
 import gymnasium as gym
 import numpy as np
-from robots import EPISODES, FIRST_SEED, TASKS, judge
+from robots import EPISODES, FIRST_SEED, MOTOR, TASKS, judge
 
 import surefoot
 
 TEACHERS = {
-    "motor": controllers.motor,
+    "motor": MOTOR["controller"],
     "reactor": controllers.Reactor(),
     "crane": controllers.crane,
     "crosswind": controllers.crosswind,

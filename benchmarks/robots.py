@@ -10,6 +10,7 @@ run here with Gymnasium alone. The motor needs `pip install gym-electric-motor`.
 import argparse
 import json
 import resource
+import runpy
 import tempfile
 import time
 from itertools import groupby
@@ -22,6 +23,7 @@ import surefoot
 import surefoot.envs
 
 EPISODES, FIRST_SEED = 50, 2000
+MOTOR = runpy.run_path(Path(__file__).parents[1] / "examples" / "electric_motor.py")
 
 
 def fell(reward, info):
@@ -30,12 +32,6 @@ def fell(reward, info):
 
 def crashed(reward, info):
     return reward == -100
-
-
-def motor():
-    name = "gym_electric_motor:Cont-CC-PermExDc-v0"
-    env = gym.make(name, visualization=(), disable_env_checker=True)
-    return gym.wrappers.TimeLimit(gym.wrappers.FlattenObservation(env), 200)
 
 
 # The environment, the budget, and which terminations are failures.
@@ -48,7 +44,7 @@ TASKS = {
     "bipedal": ("BipedalWalker-v3", 100_000, crashed),
     "lander": ("LunarLander-v3", 100_000, crashed),
     "lander-continuous": ("LunarLanderContinuous-v3", 100_000, crashed),
-    "motor": (motor, 10_000, fell),
+    "motor": (MOTOR["plant"], 10_000, fell),
     "reactor": ("surefoot/Reactor-v0", 10_000, fell),
     "crosswind": ("surefoot/Crosswind-v0", 10_000, fell),
     "minefield": ("surefoot/Minefield-v0", 10_000, lambda reward, info: info["hit_mine"]),
