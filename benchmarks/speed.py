@@ -121,12 +121,14 @@ def evaluation_rate(who, env):
         import surefoot
 
         run = our_run("sac", env, 100, episode_cap=CAP, gradient_steps=1)
+        surefoot.evaluate(run, episodes=2)
         return EPISODES * CAP / seconds(lambda: surefoot.evaluate(run, episodes=EPISODES))
     import gymnasium as gym
     from stable_baselines3.common.evaluation import evaluate_policy
 
     model = sb3_model("sb3", Work("sac", env, 64, 128, 1, 0, ()))
     simulator = gym.make(env, max_episode_steps=CAP)
+    evaluate_policy(model, simulator, 2)
     return EPISODES * CAP / seconds(lambda: evaluate_policy(model, simulator, EPISODES))
 
 
