@@ -2,8 +2,8 @@
 
     python benchmarks/copies.py waiting highway
 
-Each is the whole default job without its closing episodes. Starting the processes and compiling
-are included. highway needs `pip install highway-env`.
+Each is the default job without its closing episodes. The whole of it includes starting the
+processes and compiling. highway needs `pip install highway-env`.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import time
 import gymnasium as gym
 
 import surefoot
+from surefoot.training.train import train_seeds
 
 
 class Waiting(gym.Wrapper):
@@ -36,11 +37,20 @@ CASES = {  # the task, the steps and the copies
 }
 
 
-def rate(task, steps, n_envs):
+def rates(task, steps, n_envs):
+    """Steps a second: of training once it is under way, and of the whole job."""
+    marks, given = [], {"steps": steps, "n_envs": n_envs, "eval_episodes": 0}
+
+    def tell(stage, done, total, status=str):
+        if stage == "Training" and done > total / 10:
+            marks.append((done, time.perf_counter()))
+
     with tempfile.TemporaryDirectory() as out:
         began = time.perf_counter()
-        run = surefoot.train(task, steps, out=out, n_envs=n_envs, eval_episodes=0)
-        return run.steps / (time.perf_counter() - began)
+        (run,) = train_seeds(task, [out], given, None, False, False, tell)
+        whole = run.steps / (time.perf_counter() - began)
+    (first, start), (last, end) = marks[0], marks[-1]
+    return (last - first) / (end - start), whole
 
 
 def main():
@@ -48,9 +58,10 @@ def main():
     parser.add_argument("cases", nargs="+", choices=CASES)
     for name in parser.parse_args().cases:
         task, steps, copies = CASES[name]
-        several, one = rate(task, steps, copies), rate(task, steps, 1)
-        print(f"{name}: {one:.0f} steps a second alone, {several:.0f} with {copies}", end="")
-        print(f" copies: {several / one:.2f} times")
+        both = zip(rates(task, steps, copies), rates(task, steps, 1), strict=True)
+        for part, (several, one) in zip(("training", "whole job"), both, strict=True):
+            figures = f"{one:.0f} steps a second alone, {several:.0f} with {copies} copies"
+            print(f"{name}, {part}: {figures}: {several / one:.2f} times", flush=True)
 
 
 if __name__ == "__main__":
