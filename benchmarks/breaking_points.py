@@ -14,14 +14,14 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from robots import motor
+from robots import TASKS as ROBOTS
 
 import surefoot
 from surefoot.experiments.definition import NAMED_METHODS
 
 TASKS = {
     "cartpole": ("CartPole-v1", 10_000),
-    "motor": (surefoot.Task(motor, failure="terminated"), 10_000),
+    "motor": (surefoot.Task(ROBOTS["motor"][0], failure="terminated"), 10_000),
     "hopper": ("Hopper-v5", 100_000),
     "walker": ("Walker2d-v5", 100_000),
 }
