@@ -81,15 +81,21 @@ class Tested(TypedDict):
     setup: Setup
 
 
-class Evaluation(Performance, Tested):
-    """The result of `evaluate`, with the settings that it ran under."""
+class Subject(TypedDict):
+    """Which controller `evaluate` or `stress` tested, and where."""
 
     policy: int | str  # for a controller that is not a run, its name
-    starts: str
-    seed: int
     env: str
     env_differs: str | None
     episode_cap: int
+    compiled: bool
+
+
+class Evaluation(Performance, Tested, Subject):
+    """The result of `evaluate`, with the settings that it ran under."""
+
+    starts: str
+    seed: int
     noise: list[NoisyPerformance]
 
 
@@ -131,17 +137,13 @@ class Stressed(TypedDict):
     skipped: dict[str, str]  # why, for each other kind
 
 
-class Stress(Stressed, Tested):
+class Stress(Stressed, Tested, Subject):
     """The result of `stress`. `against` holds nominal episodes, and begins with random actions."""
 
     verdict: Decided  # undecided where no limit was given
     test: LimitTest | None  # under `perturb`
     others: dict[str, Stressed]  # the controllers in `against`, in the same units
-    policy: int | str
     seed: int
-    env: str
-    env_differs: str | None
-    episode_cap: int
     steps: int
 
 

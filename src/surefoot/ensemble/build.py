@@ -66,7 +66,7 @@ def perturb_as_trained(simulator: Simulator, run: Run) -> None:
     trained = run.trained_with
     simulator.perturb = parse_perturb(trained.perturb)
     if simulator.perturb:
-        log = run.sample(4096, stream(0, "sensors"))
+        log = run.visits()
         simulator.deviations = deviations_of(simulator, log.obs, log.state, trained.noise_units)
 
 

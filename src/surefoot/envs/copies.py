@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 
-from surefoot.core.conditions import Levels
 from surefoot.core.errors import SurefootError
 from surefoot.envs.deviations import Measured
 from surefoot.envs.perturbations import perturbed, why_not
@@ -31,7 +30,7 @@ def open_plant(
     return local_copies(simulator, size, reads_state)
 
 
-def check_kinds(kinds: Collection[str] | Levels, simulator: Simulator) -> None:
+def check_kinds(kinds: Collection[str], simulator: Simulator) -> None:
     """Refuse a perturbation that the simulator cannot take."""
     for kind in kinds:
         if reason := why_not(kind, simulator):

@@ -11,7 +11,7 @@ import numpy as np
 from surefoot.core.arrays import stream
 from surefoot.core.errors import SurefootError
 from surefoot.core.records import Transitions, join, own_starts
-from surefoot.core.results import Failure, Setup
+from surefoot.core.results import Failure, Setup, Subject
 from surefoot.envs.copies import open_plant
 from surefoot.envs.deviations import Deviations, deviations_of
 from surefoot.envs.identity.reopening import reopen_simulator
@@ -24,7 +24,7 @@ from surefoot.evaluation.crew import Crew
 from surefoot.evaluation.playing import TAPE_BYTES, Failed, Job, Played, Player, joined
 from surefoot.runs.run import Run
 
-_LOGGED, _WANDERED = 4096, 1024  # steps over which deviations are taken
+_WANDERED = 1024  # steps over which deviations are taken, where there is no log
 _TRIAL = 20  # steps in which a copy of a controller must do as the original does
 _WORTH_PROCESSES = 20_000  # steps
 
@@ -83,7 +83,7 @@ class Bench:
         Those are the same for every controller. A state box comes first, as in training.
         """
         simulator, run = self.simulator, self.controllers[0].run
-        log = run.sample(_LOGGED, stream(0, "sensors")) if run and run.rows else None
+        log = run.visits() if run and run.rows else None
         obs, states = (log.obs, log.state) if log else (None, None)
         if log is None or (simulator.state_space and not log.state.size):
             log = self._wander(int(np.clip(most_steps, 1, _WANDERED)))
@@ -123,6 +123,17 @@ class Bench:
         self.episodes += sum(len(job.starts.seed) for job in jobs)
         in_order = map(done.__getitem__, pieces)
         return [joined([*islice(in_order, len(parts))]) for parts in split]
+
+    def subject(self) -> Subject:
+        """The controller under test and its simulator, as a result names them."""
+        first, simulator = self.controllers[0], self.simulator
+        return {
+            "policy": first.name if first.policy is None else first.policy,
+            "env": simulator.record.name,
+            "env_differs": simulator.differs,
+            "episode_cap": simulator.record.episode_cap,
+            "compiled": simulator.jax_env is not None,
+        }
 
     def listed(self, failed: Sequence[Failed]) -> tuple[list[Failure], Setup]:
         """The first controller's failures as a result holds them, and what repeats them."""

@@ -111,16 +111,12 @@ def evaluate(
     ]
     failures, setup = bench.listed(own.failed)
     result: Evaluation = {
-        "policy": subject.name if subject.policy is None else subject.policy,
+        **bench.subject(),
         "starts": asked.starts,
         "perturb": spell(together),
         "noise_units": asked.noise_units,
         "seed": asked.seed,
         **each[0],
-        "env": simulator.record.name,
-        "env_differs": simulator.differs,
-        "episode_cap": simulator.record.episode_cap,
-        "compiled": simulator.jax_env is not None,
         "steps": bench.steps,
         "noise": [
             {"kind": kind, "level": level, **s}

@@ -188,6 +188,10 @@ class Run:
                 found.append(take(self.read_segment(segment), inside - offset))
         return self._joined(found)
 
+    def visits(self) -> Transitions:
+        """The rows over which deviations are taken, so a level means the same at each stage."""
+        return self.sample(4096, stream(0, "sensors"))
+
     def visited_states(self, space: StateSpace | None, seed: int) -> States:
         """Logged states that can stand in for a box of wide starts, where `space` has none."""
         if space is None or space.has_box or not self.rows:
