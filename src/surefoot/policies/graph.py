@@ -8,7 +8,7 @@ import jax
 import ndonnx as ndx
 import numpy as np
 import onnx
-from onnx import TensorProto, version_converter
+from onnx import version_converter
 from spox.opset.ai.onnx import v21 as onnx_ops
 
 from surefoot.core.arrays import Array
@@ -60,7 +60,7 @@ def policy_graph(policy: Policy) -> Any:
 def _portable(model: Any) -> Any:
     """The model with no control flow and no unused node, in an older opset."""
     needed, kept = {value.name for value in model.graph.output}, []
-    for node in reversed(list(_without_branches(model.graph))):
+    for node in reversed(list(_without_nan_checks(_without_branches(model.graph)))):
         if needed.intersection(node.output):
             needed.update(node.input)
             kept.append(node)
@@ -79,22 +79,24 @@ def _without_branches(graph: Any) -> Iterator[Any]:
             yield node
             continue
         branch = onnx.helper.get_node_attr_value(node, "else_branch")
-        for inner in _without_branches(branch):
-            of_flags = branch.output[0].type.tensor_type.elem_type == TensorProto.BOOL
-            yield from _as_numbers(inner) if of_flags and "Reduce" in inner.op_type else [inner]
+        yield from _without_branches(branch)
         for inner, outer in zip(branch.output, node.output, strict=True):
             yield onnx.helper.make_node("Identity", [inner.name], [outer])
 
 
-def _as_numbers(node: Any) -> list[Any]:
-    """`any` or `all` by way of floats, as booleans can be reduced only from opset 20 on."""
-    flags, result = node.input[0], node.output[0]
-    node.input[0], node.output[0] = f"{result}_from", f"{result}_to"
-    return [
-        onnx.helper.make_node("Cast", [flags], node.input[:1], to=TensorProto.FLOAT),
-        node,
-        onnx.helper.make_node("Cast", node.output, [result], to=TensorProto.BOOL),
-    ]
+def _without_nan_checks(nodes: Iterator[Any]) -> Iterator[Any]:
+    """ndonnx spends five nodes on each `max` and `min`, to pass on NaN, which decides nothing here.
+
+    Actions follow from `readable` observations, and the support's box already refuses NaN.
+    """
+    flags: set[str] = set()
+    for node in nodes:
+        if node.op_type == "Where" and node.input[0] in flags:
+            yield onnx.helper.make_node("Identity", node.input[2:], node.output)
+        elif node.op_type == "IsNaN" or flags.intersection(node.input):
+            flags.update(node.output)
+        else:
+            yield node
 
 
 @dataclass(frozen=True)
