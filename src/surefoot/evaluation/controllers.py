@@ -9,9 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
-from surefoot.core.arrays import Obs, PerMember, PerRow, stream
+from surefoot.core.arrays import Array, Obs, PerMember, PerRow, stream
 from surefoot.core.errors import SurefootError
 from surefoot.core.imports import imported
 from surefoot.core.records import Choice, Starts
@@ -118,7 +119,9 @@ class _Networks(Driver):
 
     def __init__(self, ensemble: Ensemble, spaces: Spaces, env: VectorEnv) -> None:
         super().__init__(env)
-        self._ensemble, self._own = ensemble, _fitted(spaces, env.spaces)
+        self._own = _fitted(spaces, env.spaces)
+        # In float32 a product rounds by the size of its batch, and no episode would repeat.
+        self._ensemble = jax.tree.map(_in_double, ensemble)
         self._checkpoints = np.array([*ensemble.checkpoints, -1])
         self._recent = np.zeros((env.size, spaces.recent_size), np.float32)
         self._same = self._own == env.spaces
@@ -134,7 +137,6 @@ class _Networks(Driver):
             if own.masked:
                 obs[:, -own.mask_size :] = own.read_mask(masks, len(obs))
             obs = own.with_recent(obs, self._recent[self.envs]) if own.recent_actions else obs
-        # In float32 a product rounds by the size of its batch, and no episode would repeat.
         action, member = self._ensemble(obs.astype(np.float64))
         action = action.astype(np.float32)
         if own.recent_actions and not self._same:
@@ -142,6 +144,10 @@ class _Networks(Driver):
         if not self._same and own.action != task.action:
             action = task.from_env(own.to_env(action))
         return Choice(action, self._checkpoints[member])
+
+
+def _in_double(array: Array) -> Array:
+    return array.astype(np.float64) if array.dtype == np.float32 else array
 
 
 def _fitted(own: Spaces, task: Spaces) -> Spaces:

@@ -16,7 +16,8 @@ from surefoot.core.results import Closing, Evaluation
 from surefoot.core.settings import EvaluateSettings, Settings
 from surefoot.core.state_space import StateSpace
 from surefoot.core.statistics import compare, rival, summarise
-from surefoot.ensemble.voting import VoteFunction
+from surefoot.ensemble.delivery import stored_policy
+from surefoot.ensemble.voting import Alone, VoteFunction
 from surefoot.envs.copies import check_kinds
 from surefoot.envs.physics import Parameters
 from surefoot.envs.rollouts import draw_starts
@@ -147,7 +148,8 @@ def closing_comparison(
     They have the same fresh starts, and the perturbations that the simulator is set to.
     """
     run, has_rule, count = writer.run, simulator.failure is not None, settings.eval_episodes
-    same = run.summary.get("delivered", "last") == "last"
+    policy, last = stored_policy(run, "delivered", vote), stored_policy(run, "last")
+    same = isinstance(policy.vote, Alone) and policy.checkpoints == last.checkpoints
     delivered = stored_controller(run, "delivered", vote)
     rivals = [RANDOM, *rivals_of(others, ["random"])]
     controllers = [delivered, *rivals, *([] if same else [stored_controller(run, "last")])]
@@ -163,11 +165,12 @@ def closing_comparison(
             played[0] = joined([played[0], *bench.play([rest])])
     writer.count("evaluation", bench.steps, resets=bench.episodes)
     failures, setup = bench.listed(own.failed)
+    of_last, voted = (own if same else played[-1]).episodes, run.summary.get("delivered", "last")
     result: Closing = {
         "compiled": simulator.jax_env is not None,
         "delivered": summarise(own.episodes, has_rule),
-        "last": summarise((own if same else played[-1]).episodes, has_rule),
-        "comparison": None if same else compare(own.episodes, played[-1].episodes),
+        "last": summarise(of_last, has_rule),
+        "comparison": None if voted == "last" else compare(own.episodes, of_last),
         "perturb": spell(simulator.perturb),
         "noise_units": settings.noise_units,
         "against": [
