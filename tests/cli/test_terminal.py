@@ -6,7 +6,6 @@ import json
 import os
 import subprocess
 import sys
-import warnings
 
 import jax.numpy as jnp
 import pytest
@@ -15,7 +14,6 @@ import tyro
 import surefoot
 from surefoot.cli.flags import flags
 from surefoot.cli.main import COMMANDS, main
-from surefoot.core import runtime
 from surefoot.core.options import option, parse
 from surefoot.core.settings import Settings
 
@@ -101,33 +99,3 @@ def test_running_out_of_memory_names_the_settings_and_keeps_the_notes(monkeypatc
     assert main(["train", "CartPole-v1"]) == 1
     said = capsys.readouterr().err
     assert all(text in said for text in ("does not fit in memory", "batch_size", "keeps 7 steps"))
-
-
-def test_a_truncated_cache_entry_is_written_again(tmp_path):
-    code = (
-        "import sys, pathlib; from surefoot.core.runtime import tend_cache\n"
-        "tend_cache(folder := pathlib.Path(sys.argv[1])); import jax\n"
-        "def compile(): jax.clear_caches(); jax.jit(lambda x: x + 1)(1.0)\n"
-        "compile(); (entry,) = folder.glob('*-cache'); entry.write_bytes(entry.read_bytes()[:9])\n"
-        "compile(); compile(); assert entry.stat().st_size > 9"
-    )
-    env = os.environ | {
-        "JAX_COMPILATION_CACHE_DIR": str(tmp_path),
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-    }
-    done = subprocess.run([sys.executable, "-c", code, tmp_path], env=env, stderr=subprocess.PIPE)
-    assert done.returncode == 0
-    assert b"Error reading" not in done.stderr
-
-
-@pytest.mark.parametrize(("ours", "left"), [(True, ["b-cache", "c-cache"]), (False, None)])
-def test_only_our_own_cache_is_bounded(ours, left, tmp_path, monkeypatch):
-    names = ["a-cache", "b-cache", "c-cache"]
-    for age, name in enumerate(names):
-        (tmp_path / name).write_bytes(b"1234")
-        os.utime(tmp_path / name, (age, age))
-    monkeypatch.setattr(runtime, "_CACHE_BYTES", 10)
-    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path if ours else tmp_path / "other"))
-    with warnings.catch_warnings():
-        runtime.tend_cache(tmp_path)
-    assert sorted(os.listdir(tmp_path)) == (left or names)

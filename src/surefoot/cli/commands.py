@@ -43,6 +43,8 @@ class Train(flags(Settings), PlantFlags, Common):  # type: ignore[misc]
     """Go on with the run in that folder. A larger --steps extends it."""
     overwrite: Switch = False
     """Replace the run in that folder."""
+    device: Unset[str] = None
+    """cpu, gpu, or one of several, as in gpu:1. By default, JAX's choice."""
 
     show = staticmethod(output.show_summary)
 

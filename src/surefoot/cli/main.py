@@ -1,6 +1,8 @@
 """The entry point: it finds the command, and turns its result or error into output."""
 
+import atexit
 import contextlib
+import gc
 import importlib
 import json
 import os
@@ -12,6 +14,7 @@ from traceback import walk_tb
 from surefoot.cli import terminal
 from surefoot.core.errors import SurefootError, explaining_memory, suggestion
 
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 # Each is a class in `commands`, which `surefoot --help` does not wait to import.
 COMMANDS = {
     "train": "Train a policy, build its ensemble and measure it",
@@ -103,6 +106,9 @@ def _prints_to_stderr() -> Iterator[None]:
 
 
 def _run(name: str, argv: list[str]) -> int:
+    # JAX and SciPy bring so many objects, which the collector would walk through again and again.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     import tyro
 
     from surefoot.cli import commands, flags
@@ -114,8 +120,6 @@ def _run(name: str, argv: list[str]) -> int:
         command = tyro.cli(kind, args=argv, prog=f"surefoot {name}", description=COMMANDS[name])
     given = {k: v for k, v in vars(command).items() if v is not None and k != "json"}
     runtime.share_gpu()
-    os.environ.update(runtime.cache_variables(runtime.user_cache()))
-    runtime.tend_cache(runtime.user_cache())
     with _unwinding_on_sigterm(), _prints_to_stderr(), explaining_memory():
         result = command.call(**given)
     with contextlib.suppress(SystemExit), terminal.printing():  # the status outlasts a reader

@@ -9,7 +9,7 @@ import numpy as np
 
 from surefoot.core.arrays import Array
 from surefoot.core.networks import MLP
-from surefoot.core.pytrees import jit32
+from surefoot.core.programs import jit32
 
 if TYPE_CHECKING:  # Optax is slow to import, and loading a policy needs none
     from optax import GradientTransformation

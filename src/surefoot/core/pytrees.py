@@ -1,12 +1,11 @@
-"""How our code meets JAX: models as pytrees, and programs in single precision.
+"""Models as pytrees.
 
 JAX's own registration serves for models, as it leaves method calls at Python's speed. A module
 library that intercepts them costs more than the arithmetic of one observation.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterable
-from functools import wraps
+from collections.abc import Iterable
 from typing import Any, ClassVar, dataclass_transform
 
 import jax
@@ -31,18 +30,6 @@ class Model:
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
-
-
-def jit32(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """`jax.jit`, with JAX's 64-bit mode off for the length of each call."""
-    compiled = jax.jit(function, **options)
-
-    @wraps(function)
-    def call(*arguments: Any) -> Any:
-        with jax.enable_x64(False):
-            return compiled(*arguments)
-
-    return call
 
 
 def is_finite(tree: Any) -> bool:

@@ -13,6 +13,7 @@ from surefoot.core.ensemble_settings import EnsembleSettings
 from surefoot.core.errors import BadNumber
 from surefoot.core.fitting import Method, fit
 from surefoot.core.networks import MLP, Pool, action_features, init_mlp, standardiser_of
+from surefoot.core.programs import on_device
 from surefoot.core.pytrees import is_finite
 from surefoot.core.records import Choice, Origin, Transitions, starts_at
 from surefoot.core.results import ALONE
@@ -55,7 +56,8 @@ def fit_critic_vote(
     spaces, members, margin = run.manifest.spaces, len(pool), settings.switch_margin
     row_numbers = 2 * spaces.obs_size + (members + 1) * spaces.action_width + 4
     log = run.sample(min(_MOST_NUMBERS // row_numbers, _MOST_ROWS), rng)
-    with ThreadPoolExecutor(1) as other_core:
+    on_same_device = on_device().__enter__  # JAX keeps that choice for each thread
+    with ThreadPoolExecutor(1, initializer=on_same_device) as other_core:
         wanted = settings.rehearsal and margin is None
         ranking = wanted and other_core.submit(_best_in_model, run, log, pool, rng.spawn(1)[0])
         gamma = min(run.trained_with.gamma, _MAX_GAMMA)

@@ -14,8 +14,8 @@ import numpy as np
 
 from surefoot.core.arrays import Array, States
 from surefoot.core.errors import SurefootError
+from surefoot.core.programs import jit32
 from surefoot.core.protocols import FailureRule
-from surefoot.core.pytrees import jit32
 from surefoot.core.records import Starts
 from surefoot.core.spaces import Spaces
 from surefoot.envs.identity.parameters import parameters

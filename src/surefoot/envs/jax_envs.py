@@ -66,7 +66,7 @@ class Classic(NamedTuple):
 
 
 def _columns(*columns: Array) -> Array:
-    return namespace(columns[0]).stack(columns, axis=-1)
+    return namespace(columns[0]).asarray(columns).T  # NumPy's `stack` takes four times as long
 
 
 def _wrap(angle: Array) -> Array:

@@ -2,10 +2,8 @@
 
 import os
 import queue
-import tempfile
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import loky
@@ -22,7 +20,6 @@ class Workers:
     def __init__(self, count: int) -> None:
         cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
         self._cores = [cores[slot::count] if count <= len(cores) else [] for slot in range(count)]
-        self._cache = tempfile.TemporaryDirectory(prefix="surefoot-compiled-")
         self._pools = [self._start(slot) for slot in range(count)]
         self._threads, self._closed = ThreadPoolExecutor(count), False
         self._idle: queue.SimpleQueue[int] = queue.SimpleQueue()
@@ -40,7 +37,6 @@ class Workers:
         for pool in self._pools:
             pool.shutdown(kill_workers=True)
         self._threads.shutdown()
-        self._cache.cleanup()
 
     def _call(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         slot = self._idle.get()
@@ -58,17 +54,13 @@ class Workers:
             self._idle.put(slot)
 
     def _start(self, slot: int) -> Any:
-        cache = Path(self._cache.name)  # what one compiles, the others load
-        env = runtime.cache_variables(cache)
-        env["OPENBLAS_NUM_THREADS"] = os.environ.get("OPENBLAS_NUM_THREADS", "1")
+        env = {"OPENBLAS_NUM_THREADS": os.environ.get("OPENBLAS_NUM_THREADS", "1")}
         return loky.ProcessPoolExecutor(
-            1, initializer=_begin, initargs=(self._cores[slot], cache), env=env
+            1, initializer=_begin, initargs=(self._cores[slot],), env=env
         )
 
 
-def _begin(cores: list[int], cache: Path) -> None:
+def _begin(cores: list[int]) -> None:
     runtime.share_gpu()
-    runtime.tend_cache(cache)
-    runtime.tend_cache(runtime.user_cache())
     if cores:
         os.sched_setaffinity(0, cores)

@@ -8,7 +8,7 @@ import numpy as np
 
 from surefoot.core.arrays import Array, Obs
 from surefoot.core.networks import Agent, lowest_q, split_gaussian
-from surefoot.core.pytrees import jit32
+from surefoot.core.programs import jit32
 
 SAMPLED_ACTIONS = 4  # Algorithm 1's n
 _SMALLEST_VALUE = 1e-6

@@ -9,6 +9,7 @@ from jax.scipy.linalg import solve_triangular
 
 from surefoot.core.arrays import Array, stream
 from surefoot.core.errors import SurefootError
+from surefoot.core.programs import jit32
 from surefoot.core.records import Starts, starts_at
 from surefoot.core.settings import StartSettings
 from surefoot.core.state_space import StateSpace
@@ -26,7 +27,7 @@ def _squared_distances(first: Array, second: Array) -> Array:
     return jnp.sum((first[:, None] - second) ** 2, axis=-1)
 
 
-@jax.jit
+@jit32
 def posterior(known: Array, scores: Array, asked: Array, reach: Array) -> tuple[Array, Array]:
     """The mean, and the variance as a share of the prior's. Rasmussen and Williams, Alg. 2.1.
 
@@ -40,7 +41,7 @@ def posterior(known: Array, scores: Array, asked: Array, reach: Array) -> tuple[
     return scores.mean() + values @ weights, jnp.maximum(1 - jnp.sum(weights**2, axis=0), 0)
 
 
-@jax.jit
+@jit32
 def scattered_reach(known: Array) -> Array:
     """The reach at which the loneliest point is about as unsure as the default threshold allows.
 

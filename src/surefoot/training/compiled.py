@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from surefoot.core.arrays import Array
+from surefoot.core.programs import jit32
 from surefoot.core.protocols import Learner
-from surefoot.core.pytrees import jit32, stacked
+from surefoot.core.pytrees import stacked
 from surefoot.core.records import Starts, Transitions, take, transitions
 from surefoot.core.spaces import Spaces
 from surefoot.data.replay import Replay, Scales, pack

@@ -17,8 +17,8 @@ import numpy as np
 
 from surefoot.core.arrays import Actions, Array, Obs, PerRow
 from surefoot.core.networks import MLP
+from surefoot.core.programs import jit32
 from surefoot.core.protocols import Learner
-from surefoot.core.pytrees import jit32
 from surefoot.core.records import Origin, Starts, Transitions, join, take
 from surefoot.core.settings import LearnerSettings
 from surefoot.data.replay import Replay, Scales, pack_rows

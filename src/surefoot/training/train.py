@@ -10,6 +10,7 @@ from typing import Any
 from surefoot.core.errors import SurefootError, explaining_memory
 from surefoot.core.imports import Functions, split_functions
 from surefoot.core.options import parse
+from surefoot.core.programs import on_device
 from surefoot.core.progress import Tell, progress_bar
 from surefoot.core.protocols import FailureRule
 from surefoot.core.settings import Settings
@@ -62,6 +63,7 @@ def train(
     data: Data | None = None,
     resume: bool = False,
     overwrite: bool = False,
+    device: str | None = None,
     progress: bool | None = None,
     **settings: Any,
 ) -> Run:
@@ -80,13 +82,14 @@ def train(
         data: Logged transitions: a CSV file, a run or a Minari dataset, or a list of those.
         resume: Go on with the run in `out`, if there is one. More `steps` extend it.
         overwrite: Replace the run in `out`.
+        device: `"cpu"`, `"gpu"`, or one of several, as in `"gpu:1"`. By default, JAX's choice.
         progress: Show a progress bar. By default, on a terminal alone.
         **settings: Any field of `surefoot.core.settings.Settings`, such as `seed`, `algo`,
             `perturb`, `n_envs` or `learning_rate`. `starts` may also be a selector of your own.
     """
     task = Task(env, failure, state_space, parameters=parameters)
     given = {"steps": steps, **settings}
-    with progress_bar(progress) as tell:
+    with on_device(device), progress_bar(progress) as tell:
         return train_seeds(task, [out], given, None, resume, overwrite, tell, teacher, data)[0]
 
 
