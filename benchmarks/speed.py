@@ -36,7 +36,7 @@ TRAINING = {
     "ddpg-mujoco": Work("ddpg", "InvertedPendulum-v5", 64, 128, 1, 700, HOST),
     "sac-mujoco": Work("sac", "Hopper-v5", 64, 128, 1, 500, HOST),
 }
-EVALUATION = {"evaluate-port": "Pendulum-v1", "evaluate-mujoco": "Swimmer-v5"}
+EVALUATION = {"evaluate-jax": "Pendulum-v1", "evaluate-mujoco": "Swimmer-v5"}
 WARM_UP, EPISODES, CAP = 100, 100, 200  # those two tasks never end early, so the work is equal
 MAIN_JOB = "-m surefoot train CartPole-v1 --steps 10000 --episode-cap 10000"
 
