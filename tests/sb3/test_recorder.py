@@ -77,7 +77,7 @@ def test_recording_changes_neither_training_nor_log(tmp_path, monkeypatch):
 
     plain = train(None)
     np.testing.assert_array_equal(train(first := Recorder(tmp_path / "a", checkpoints=2)), plain)
-    monkeypatch.setattr(recorder, "_COMMIT_SECONDS", 0.0)
+    monkeypatch.setattr(recorder, "COMMIT_SECONDS", 0.0)
     second = Recorder(tmp_path / "b", checkpoints=2)
     wrapped = train(second, wrapper_class=lambda env: ChooseStarts(env, starts="env"))
     np.testing.assert_array_equal(wrapped, plain)

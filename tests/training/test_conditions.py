@@ -170,7 +170,7 @@ def test_metrics_grow_during_the_run(tmp_path):
             seen.append((len(file.read_text().splitlines()), events))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("surefoot.training.loop._COMMIT_SECONDS", 0)
+        patch.setattr("surefoot.training.loop.COMMIT_SECONDS", 0)
         surefoot.train("CartPole-v1", 400, out=tmp_path, starts=selector, tensorboard=True, **QUICK)
     assert {lines for lines, _ in seen} == {2, 3, 4}
     assert seen[-1][1] > seen[0][1]

@@ -117,7 +117,7 @@ def test_a_run_that_is_stopped_while_the_teacher_drives_goes_on(taught, tmp_path
             raise KeyboardInterrupt
         return crude(obs)
 
-    monkeypatch.setattr(priors, "_COMMIT_SECONDS", 0.0)
+    monkeypatch.setattr(priors, "COMMIT_SECONDS", 0.0)
     env, job = Aim(), {"data": taught[0], "resume": True, "ensemble": "none"}
     with pytest.raises(KeyboardInterrupt, match="keeps 130 steps"):
         train(env, 1000, tmp_path, teacher=tiring, **job)

@@ -90,7 +90,7 @@ def test_a_second_ctrl_c_breaks_into_a_step_and_the_lost_steps_are_counted(tmp_p
 
 
 def test_with_no_state_space_the_steps_on_disk_are_reused(tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "_COMMIT_SECONDS", 0.0)  # as if every step took over a second
+    monkeypatch.setattr(loop, "COMMIT_SECONDS", 0.0)  # as if every step took over a second
     crashed, settings = tmp_path / "crashed", {"state_space": None, "steps": 60}
     crash = {25: lambda result: shutil.copytree(tmp_path / "run", crashed) and result}
     drift.train(Drift(crash), tmp_path / "run", **settings)

@@ -37,6 +37,7 @@ from surefoot.runs.step_counter import StepCounter, forget_steps, lost_steps
 from surefoot.runs.trees import to_tensors
 
 SEGMENT_BYTES = 4 << 20
+COMMIT_SECONDS = 1.0  # between the commits of whoever steps a simulator: what a crash can cost
 
 
 class RunWriter:

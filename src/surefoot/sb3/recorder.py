@@ -22,7 +22,7 @@ from surefoot.runs.manifest import Manifest
 from surefoot.runs.ownership import check_free
 from surefoot.runs.run import Run, RunLike
 from surefoot.runs.trees import to_tensors
-from surefoot.runs.writer import RunWriter
+from surefoot.runs.writer import COMMIT_SECONDS, RunWriter
 from surefoot.sb3.convert import DEFAULT_GAMMA, Snapshot, Statistics, read_design
 from surefoot.sb3.rows import EpisodeQueue
 from surefoot.sb3.settings import MOST_CHECKPOINTS, RecorderSettings
@@ -30,7 +30,6 @@ from surefoot.sb3.sources import WrapperSource, open_source
 from surefoot.sb3.wrapper import Briefing
 from surefoot.training.interrupts import deferred_interrupts
 
-_COMMIT_SECONDS = 1.0
 _BRIEFING_STEPS = 128  # of each environment, at least, between two copies of the model
 
 
@@ -255,4 +254,4 @@ class Recorder(BaseCallback):
         if is_finite(actor := self._snapshot().actor()):
             self._writer.manifest.latest = self._writer.store("resume/actor", to_tensors(actor))
         self._writer.commit()
-        self._deadline = time.monotonic() + _COMMIT_SECONDS
+        self._deadline = time.monotonic() + COMMIT_SECONDS

@@ -9,13 +9,12 @@ from surefoot.core.arrays import stream
 from surefoot.core.progress import Tell
 from surefoot.data.replay import Replay
 from surefoot.report.metrics import LiveMetrics
+from surefoot.runs.writer import COMMIT_SECONDS
 from surefoot.training.compiled import CompiledDriver
 from surefoot.training.driver import Driver, Learning
 from surefoot.training.host import host_driver
 from surefoot.training.interrupts import deferred_interrupts
 from surefoot.training.train_state import TrainState
-
-_COMMIT_SECONDS = 1.0
 
 
 def open_driver(states: Sequence[TrainState]) -> AbstractContextManager[Driver]:
@@ -39,7 +38,7 @@ def run_training(states: Sequence[TrainState], tell: Tell, until: int) -> None:
         for seed, state in enumerate(states):
             state.commit(driver.memory(seed))
             metrics[seed].update(state.writer.run)
-        deadline = time.monotonic() + _COMMIT_SECONDS
+        deadline = time.monotonic() + COMMIT_SECONDS
 
     with ExitStack() as stack:
         driver = stack.enter_context(open_driver(states))

@@ -13,10 +13,8 @@ from surefoot.ensemble.rebuild import refuse_idle
 from surefoot.envs.simulator import Simulator
 from surefoot.evaluation.controllers import Controller
 from surefoot.runs.run import Run
-from surefoot.runs.writer import RunWriter
+from surefoot.runs.writer import COMMIT_SECONDS, RunWriter
 from surefoot.training.teacher import demonstrate
-
-_COMMIT_SECONDS = 1.0
 
 
 def check_priors(settings: Settings, has_teacher: bool, has_data: bool, resuming: bool) -> None:
@@ -69,7 +67,7 @@ def _teach(
     manifest, given = writer.manifest, writer.manifest.ledger.get("data", 0)
     ends = accumulate(segment.rows for segment in manifest.data)
     theirs = [segment for segment, end in zip(manifest.data, ends, strict=True) if end <= given]
-    episodes, due = [*writer.run.logged().pieces(given)], time.monotonic() + _COMMIT_SECONDS
+    episodes, due = [*writer.run.logged().pieces(given)], time.monotonic() + COMMIT_SECONDS
 
     def commit() -> None:
         manifest.data = [*theirs]  # so that the files do not depend on when commits fell
@@ -82,7 +80,7 @@ def _teach(
         tell("Teacher", steps := manifest.ledger["teacher"], settings.teacher_steps)
         if time.monotonic() > due and steps < settings.teacher_steps:
             commit()
-            due = time.monotonic() + _COMMIT_SECONDS
+            due = time.monotonic() + COMMIT_SECONDS
 
     with simulator.metered(writer.step_counter.add):
         writer.add_checkpoint(0, demonstrate(teacher, simulator, settings, episodes, taken))
