@@ -99,3 +99,14 @@ def test_running_out_of_memory_names_the_settings_and_keeps_the_notes(monkeypatc
     assert main(["train", "CartPole-v1"]) == 1
     said = capsys.readouterr().err
     assert all(text in said for text in ("does not fit in memory", "batch_size", "keeps 7 steps"))
+
+
+def test_a_file_that_the_simulator_left_open_is_complete(tmp_path):
+    plant = (
+        "import gymnasium\nLOG = open('log.txt', 'w')\n"
+        "def make():\n    LOG.write('made')\n    return gymnasium.make('CartPole-v1')\n"
+    )
+    (tmp_path / "plant.py").write_text(plant)
+    command = [sys.executable, "-m", "surefoot", "check", "plant:make", "--steps", "200"]
+    subprocess.run(command, cwd=tmp_path, capture_output=True)
+    assert "made" in (tmp_path / "log.txt").read_text()

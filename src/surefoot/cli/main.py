@@ -1,6 +1,5 @@
 """The entry point: it finds the command, and turns its result or error into output."""
 
-import atexit
 import contextlib
 import gc
 import importlib
@@ -108,7 +107,6 @@ def _prints_to_stderr() -> Iterator[None]:
 def _run(name: str, argv: list[str]) -> int:
     # JAX and SciPy bring so many objects, which the collector would walk through again and again.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)
     import tyro
 
     from surefoot.cli import commands, flags
