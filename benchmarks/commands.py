@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 
 import numpy as np
 from stable_baselines3 import DQN
@@ -37,10 +38,10 @@ COMMANDS = {
     "reproduce": "reproduce main-job --quick --seeds 1{n} --out {new}",
 }
 FUNCTIONS = {
-    "load": lambda scale: surefoot.load("run"),
-    "decide": lambda scale: surefoot.load("run").decide(np.zeros((10_000 * scale, 4))),
-    "risk_quality": lambda scale: surefoot.risk_quality("run", episodes=2000 * scale),
-    "Run.log": lambda scale: surefoot.Run("run").log(),
+    "load": lambda scale: partial(surefoot.load, "run"),
+    "decide": lambda scale: partial(surefoot.load("run").decide, np.zeros((10_000 * scale, 4))),
+    "risk_quality": lambda scale: partial(surefoot.risk_quality, "run", episodes=2000 * scale),
+    "Run.log": lambda scale: surefoot.Run("run").log,
 }
 
 
@@ -68,7 +69,7 @@ def timings(names, scale, ways):
             DQN("MlpPolicy", "CartPole-v1", 1e-3, 2000 * scale).learn(2000 * scale, saver)
         for name in names:
             if name in FUNCTIONS:
-                found[name] = [None, seconds(FUNCTIONS[name], scale)]
+                found[name] = [None, seconds(FUNCTIONS[name](scale))]
                 continue
             lines = (
                 COMMANDS[name].format(n=str(scale)[1:], new=name + way.__name__) for way in ways

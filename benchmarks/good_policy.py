@@ -4,12 +4,14 @@
 
 Each run is a process of its own, and appends its learning curve to `--log`. A point of the curve is
 the mean of 5 deterministic episodes, played off the clock. Surefoot runs first, and a peer is cut
-off at 10 times Surefoot's median. The peers need `pip install '.[benchmark]'`.
+off at 10 times Surefoot's median. All that use JAX keep their compiled programs, so only a first
+seed compiles. The peers need `pip install '.[benchmark]'`.
 """
 
 import argparse
 import importlib
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -20,7 +22,7 @@ import gymnasium as gym
 import numpy as np
 
 TASKS = {"hopper": ("Hopper-v5", 2500), "walker": ("Walker2d-v5", 3000)}
-BUDGET, EPISODES, PATIENCE, LOOKS, FIRST_SEED = 100_000, 5, 10, 20, 3000
+BUDGET, EPISODES, PATIENCE, LOOKS, FIRST_SEED = 100_000, 5, 10, 50, 3000
 DROQ = {"dropout_rate": 0.01, "layer_norm": True}
 # The library, its class, and where RL Zoo or SBX's README departs from that class's defaults.
 PEERS = {
@@ -34,6 +36,7 @@ PEERS = {
             "learning_starts": 10_000,
             "gradient_steps": 20,
             "policy_delay": 20,
+            "qf_learning_rate": 1e-3,
             "policy_kwargs": DROQ,
         },
     ),
@@ -87,7 +90,8 @@ def peer_curve(task, seed, who, cut, began):
 
 def curves(log, task, who):
     rows = map(json.loads, log.read_text().splitlines())
-    return [np.array(row["curve"]) for row in rows if (row["task"], row["who"]) == (task, who)]
+    latest = {row["seed"]: row for row in rows if (row["task"], row["who"]) == (task, who)}
+    return [np.array(latest[seed]["curve"]) for seed in sorted(latest)]
 
 
 def arrival(curve, task):
@@ -129,6 +133,8 @@ def main():
         print(json.dumps(peer_curve(*one, asked.cut, asked.began)))
         return
     asked.log.parent.mkdir(parents=True, exist_ok=True)
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(asked.log.with_suffix(".compiled").resolve())
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
     for task in asked.tasks:
         for who in asked.who:
             for seed in range(asked.first_seed, asked.first_seed + asked.seeds):
@@ -146,8 +152,8 @@ def measure(task, who, seed, asked):
         with tempfile.TemporaryDirectory() as folder:
             return list(our_curve(task, seed, Path(asked.keep or folder, f"{task}-{seed}")))
     cut = asked.cut or PATIENCE * our_seconds(asked.log, task)
-    if cut == np.inf:
-        sys.exit(f"Surefoot did not reach the goal on {task}. Give the peers a --cut.")
+    if not np.isfinite(cut):
+        sys.exit(f"Surefoot has not reached the goal on {task}. Give the peers a --cut.")
     flags = f"{task} --who {who} --first-seed {seed} --cut {cut} --began {time.time()}"
     printed = subprocess.check_output([sys.executable, __file__, *flags.split()])
     return json.loads(printed.splitlines()[-1])

@@ -101,17 +101,26 @@ def share(env="Walker2d-v5", calls=100):
 
 
 def job(env="Walker2d-v5"):
-    """Ours from start to exit, closing episodes included. SB3's rate leaves out its start."""
+    """Training steps a second, each with its defaults, so SB3's networks and batches are larger.
+
+    Our time runs from start to exit, closing episodes included. SB3's leaves out its start.
+    """
     from stable_baselines3 import SAC
 
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, *f"-m surefoot train {env} --steps {STEPS} --seed 3000".split()]
+        command = [sys.executable, *f"-m surefoot train {env} --steps {STEPS} --out run".split()]
         run = partial(subprocess.run, command, cwd=folder, check=True, capture_output=True)
-        ours = STEPS / timeit.timeit(run, number=1)
+        seconds = timeit.timeit(run, number=1)
+        ours = surefoot.Run(f"{folder}/run").ledger["training"] / seconds
     model = SAC("MlpPolicy", env).learn(200)
     learn = partial(model.learn, SB3_STEPS, reset_num_timesteps=False)
     sb3 = SB3_STEPS / timeit.timeit(learn, number=1)
-    return {"steps_per_second": round(ours), "sb3": round(sb3), "ratio": round(ours / sb3, 1)}
+    return {
+        "seconds": round(seconds),
+        "ours": round(ours),
+        "sb3": round(sb3),
+        "ratio": round(ours / sb3, 1),
+    }
 
 
 if __name__ == "__main__":
