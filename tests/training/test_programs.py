@@ -1,3 +1,4 @@
+import logging
 import os
 import subprocess
 import sys
@@ -35,14 +36,47 @@ def compile_ours():
     return jit32(lambda x: x + 1)(1.0)
 
 
+def settings():
+    return dict(jax.config.values), warnings.showwarning, [*warnings.filters], dict(os.environ)
+
+
 def test_our_programs_are_kept_and_the_users_are_not(folder):
-    before = dict(jax.config.values), warnings.showwarning, dict(os.environ)
+    before = settings()
     jax.jit(lambda x: x * 2)(1.0)
     with ThreadPoolExecutor(4) as threads:
         assert list(threads.map(lambda _: compile_ours(), range(8))) == [2] * 8
     jax.jit(lambda x: x * 3)(1.0)
     assert len(list(folder.iterdir())) == 1
-    assert (dict(jax.config.values), warnings.showwarning, dict(os.environ)) == before
+    assert settings() == before
+
+
+def test_the_users_log_hears_nothing_of_our_cache(folder, caplog):
+    with caplog.at_level(logging.INFO):
+        compile_ours()
+        assert "cache" not in caplog.text
+        programs.reset_cache()
+    assert "Resetting cache" in caplog.text
+
+
+@pytest.mark.parametrize("setting", [(programs._FOLDER, ""), (programs._LEAST_TIME, 30)])
+def test_the_user_can_turn_the_cache_off(folder, setting, monkeypatch):
+    monkeypatch.setattr(programs, "_WORTH_KEEPING", 0)
+    jax.config.update(*setting)
+    compile_ours()
+    assert not list(folder.glob("*"))
+
+
+def test_a_folder_that_is_set_during_our_call_stays(folder, tmp_path):
+    jit32(lambda x: jax.config.update(programs._FOLDER, str(tmp_path)) or x)(1.0)
+    assert jax.config.jax_compilation_cache_dir == str(tmp_path)
+
+
+def test_a_user_with_no_home_goes_without_a_cache(folder, monkeypatch):
+    def homeless(name):
+        raise RuntimeError("could not determine the home directory")
+
+    monkeypatch.setattr(programs, "user_cache_path", homeless)
+    assert compile_ours() == 2
 
 
 def test_the_users_own_folder_comes_first(folder, tmp_path):
@@ -52,13 +86,14 @@ def test_the_users_own_folder_comes_first(folder, tmp_path):
     assert not folder.exists()
 
 
-def test_a_truncated_entry_is_written_again(folder):
+@pytest.mark.parametrize("action", ["error", "ignore", "default"])
+def test_a_truncated_entry_is_written_again(folder, action):
     compile_ours()
     (entry,) = folder.iterdir()
     entry.write_bytes(entry.read_bytes()[:9])
     shown = []
     with warnings.catch_warnings():  # as outside pytest, which records warnings its own way
-        warnings.simplefilter("always")
+        warnings.simplefilter(action)
         warnings.showwarning = lambda message, *_: shown.append(message)
         assert [compile_ours(), compile_ours()] == [2, 2]
     assert entry.stat().st_size > 9
@@ -87,7 +122,7 @@ def test_products_are_in_single_precision_whatever_jax_is_set_to():
     assert "HIGHEST" in traced[0]
 
 
-@pytest.mark.parametrize("device", ["abacus", "cpu:99", "cpu:first"])
+@pytest.mark.parametrize("device", ["abacus", "cpu:99", "cpu:first", "cpu:-1", ""])
 def test_a_missing_device_is_refused_before_anything_is_written(device, tmp_path):
     with pytest.raises(surefoot.SurefootError, match=f"no device '{device}'"):
         surefoot.train("CartPole-v1", 100, out=tmp_path / "run", device=device)

@@ -3,15 +3,16 @@
 JAX's settings are the user's, so each is changed for the length of one of our calls alone.
 """
 
+import logging
 import os
 import re
 import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from functools import cache, partial, wraps
+from functools import cache, wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import jax
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
@@ -20,8 +21,10 @@ from platformdirs import user_cache_path
 from surefoot.core.errors import SurefootError
 
 _CACHE_BYTES = 1 << 30
-_WORTH_KEEPING = 0.05  # seconds of compiling
-_CACHE_ERROR = r"Error (?:reading|writing) persistent compilation cache entry for '(.*?)': "
+_FOLDER, _LEAST_TIME = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
+_WORTH_KEEPING, _JAX_KEEPS_FROM = 0.05, 1.0  # seconds of compiling
+_JAX_LOG = logging.getLogger("jax._src.compilation_cache")
+_CACHE_ERROR = re.compile(r"Error \w+ing persistent compilation cache entry for '(.*?)': ")
 
 
 def jit32(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
@@ -43,14 +46,13 @@ def on_device(name: str | None = None) -> AbstractContextManager[Any]:
     """Run this thread's programs on `cpu`, `gpu` or, say, `gpu:1`. None and `auto` keep JAX's."""
     if name in (None, "auto"):
         return jax.default_device(jax.config.jax_default_device)  # type: ignore[attr-defined]
-    try:
-        platform, _, index = str(name).partition(":")
-        return jax.default_device(jax.local_devices(backend=platform)[int(index or 0)])
-    except (RuntimeError, ValueError, IndexError):
-        raise SurefootError(
-            f"JAX finds no device {name!r} here. `device` is cpu, gpu, or one GPU as in gpu:1. "
-            "A GPU needs: pip install 'surefoot[cuda]'"
-        ) from None
+    if found := re.fullmatch(r"([a-z]+)(?::(\d+))?", str(name)):
+        with suppress(RuntimeError, IndexError):
+            return jax.default_device(jax.local_devices(backend=found[1])[int(found[2] or 0)])
+    raise SurefootError(
+        f"JAX finds no device {name!r} here. `device` is cpu, gpu, or one GPU as in gpu:1. "
+        "A GPU needs: pip install 'surefoot[cuda]'"
+    )
 
 
 class _Shared:
@@ -77,41 +79,65 @@ class _Shared:
 def _caching() -> Iterator[None]:
     """Keep compiled programs in the folder that the user gave JAX, or else in ours."""
     with ExitStack() as undo:
-
-        def change(name: str, new: Callable[[Any], Any]) -> Any:
-            undo.callback(jax.config.update, name, old := getattr(jax.config, name))
-            jax.config.update(name, new(old))
-            return old
-
-        change("jax_persistent_cache_min_compile_time_secs", partial(min, _WORTH_KEEPING))
-        if not change("jax_compilation_cache_dir", lambda own: own or str(_our_folder())):
-            reset_cache()  # JAX opens its folder once, and would go on using ours
-            undo.callback(reset_cache)
-            undo.callback(setattr, warnings, "showwarning", warnings.showwarning)
-            warnings.showwarning = partial(_drop_or_show, warnings.showwarning)
+        undo.enter_context(_unless_set(_LEAST_TIME, _JAX_KEEPS_FROM, _WORTH_KEEPING))
+        if getattr(jax.config, _FOLDER) is None and (folder := _our_folder()):
+            undo.enter_context(_quiet_repairs(folder))
+            undo.callback(reset_cache)  # JAX opens its folder once, and would go on using ours
+            undo.enter_context(_unless_set(_FOLDER, None, str(folder)))
+            reset_cache()
         yield
 
 
 _CACHE = _Shared(_caching)
 
 
+@contextmanager
+def _unless_set(setting: str, default: Any, ours: Any) -> Iterator[None]:
+    """Our value for a setting of JAX, unless the user sets it, before or meanwhile."""
+    if changed := getattr(jax.config, setting) == default:
+        jax.config.update(setting, ours)
+    try:
+        yield
+    finally:
+        if changed and getattr(jax.config, setting) == ours:
+            jax.config.update(setting, default)
+
+
 @cache
-def _our_folder() -> Path:
-    """The folder, cut down to the entries that were used last."""
-    folder, total = user_cache_path("surefoot") / "jax", 0
-    with suppress(OSError):  # a cache that cannot be used costs only time
+def _our_folder() -> Path | None:
+    """The folder, cut down to the entries that were used last. None for a user with no home."""
+    folder, total = None, 0
+    with suppress(OSError, RuntimeError):  # a cache that cannot be used costs only time
+        folder = user_cache_path("surefoot") / "jax"
         for entry in sorted(folder.glob("*-cache"), key=os.path.getatime, reverse=True):
             if (total := total + entry.stat().st_size) > _CACHE_BYTES:
                 entry.unlink()
     return folder
 
 
-def _drop_or_show(show: Callable[..., None], message: Warning | str, *details: Any) -> None:
-    """JAX writes entries in place and replaces none, so a damaged one would warn for ever."""
-    if not (found := re.match(_CACHE_ERROR, str(message))):
-        show(message, *details)
-        return
-    with suppress(OSError):
-        for entry in _our_folder().glob("*-cache"):
-            if entry.name.startswith(f"{found[1]}-"):
-                entry.unlink(missing_ok=True)
+@contextmanager
+def _quiet_repairs(folder: Path) -> Iterator[None]:
+    """Drop each entry that JAX warns of, as it replaces none, and keep resets out of the log."""
+    show = warnings.showwarning
+
+    def drop_or_show(message: Any, *details: Any) -> None:
+        if not (found := _CACHE_ERROR.match(str(message))):
+            return show(message, *details)
+        with suppress(OSError):
+            for entry in folder.glob("*-cache"):
+                if entry.name.startswith(f"{found[1]}-"):
+                    entry.unlink(missing_ok=True)
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return record.funcName != reset_cache.__name__
+
+    # `filterwarnings` would make Python forget which of the user's warnings it has shown.
+    always, filters = ("always", _CACHE_ERROR, UserWarning, None, 0), cast(Any, warnings.filters)
+    with ExitStack() as undo:
+        filters.insert(0, always)
+        undo.callback(lambda: always in filters and filters.remove(always))
+        warnings.showwarning = cast(Any, drop_or_show)
+        undo.callback(setattr, warnings, "showwarning", show)
+        _JAX_LOG.addFilter(is_news)
+        undo.callback(_JAX_LOG.removeFilter, is_news)
+        yield

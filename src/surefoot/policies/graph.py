@@ -87,7 +87,8 @@ def _without_branches(graph: Any) -> Iterator[Any]:
 def _without_nan_checks(nodes: Iterator[Any]) -> Iterator[Any]:
     """ndonnx spends five nodes on each `max` and `min`, to pass on NaN, which decides nothing here.
 
-    Actions follow from `readable` observations, and the support's box already refuses NaN.
+    Actions follow from `readable` observations, and the support's box already refuses NaN. Only
+    a network that overflows, on unnormalised inputs near 1e38, can lead to another member.
     """
     flags: set[str] = set()
     for node in nodes:

@@ -54,8 +54,8 @@ def threshold_of(
         raise SurefootError(
             f"A miss rate of {alarm.miss_rate:g} needs at least {needed:,} failing episodes from "
             f"unselected starts, and calibration saw {len(peaks):,}. Allow more misses, give a "
-            "`threshold`, or calibrate for longer: surefoot ensemble RUN --calibration-steps N, "
-            f"where an episode takes up to {risk_model.length:,} steps."
+            "`threshold`, or rebuild the policy and calibrate for longer: surefoot ensemble RUN "
+            f"--calibration-steps N, where an episode takes up to {risk_model.length:,} steps."
         )
     # Many peaks may tie with the threshold, and another runtime or batch size rounds them lower.
     return max(threshold - 1e-3 * threshold * (1 - threshold) - 2e-6, 0.0)
