@@ -1,76 +1,96 @@
 """How much the recorder and the start wrapper slow SB3's training.
 
-    python benchmarks/sb3_overhead.py --cases ppo dqn --repeats 5
+    python benchmarks/sb3_overhead.py --cases ppo dqn --seconds 60
 
-Arms take turns, and each is timed against the plain training of its own round, so that a machine
-whose speed drifts does not decide the ratio. A short untimed round takes imports and compilation.
+The trainings of a case take turns, a few hundred times, so that a machine whose speed drifts does
+not decide the ratio. A short round takes imports and compilation, and another sets the length.
 """
 
-import statistics
 import tempfile
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
 import stable_baselines3
 import torch
 import tyro
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
+from stable_baselines3.common.vec_env import VecNormalize
 
 from surefoot.sb3 import ChooseStarts, Recorder
 
-# Algorithm, environment, parallel copies, steps. Networks are 64×64, and the rest SB3's defaults.
+# Algorithm, environment, parallel copies, steps of the short round. Networks are 64×64, and the
+# rest SB3's defaults.
 CASES = {
-    "ppo": ("PPO", "CartPole-v1", 1, 8192),
+    "ppo": ("PPO", "CartPole-v1", 1, 2048),
     "ppo-8": ("PPO", "CartPole-v1", 8, 16_384),
-    "dqn": ("DQN", "CartPole-v1", 1, 8000),
-    "sac": ("SAC", "InvertedPendulum-v5", 1, 800),
+    "dqn": ("DQN", "CartPole-v1", 1, 3000),
+    "sac": ("SAC", "InvertedPendulum-v5", 1, 400),
 }
-ARMS = {"Recorder": None, "and ChooseStarts": "auto", "with starts=condition": "condition"}
+ARMS = {"SB3 alone": (False, False), "Recorder": (True, False), "And ChooseStarts": (True, True)}
+TURNS = 300
 
 
-def seconds(case, steps, recorded, starts, workers):
-    """The wall time of one `learn`."""
+class Turns(BaseCallback):
+    """Holds up its training while the others run, and counts the seconds of its own turns."""
+
+    def __init__(self, steps):
+        super().__init__()
+        self.due, self.every, self.seconds = threading.Semaphore(0), max(steps // TURNS, 1), 0.0
+
+    def __enter__(self):
+        assert self.due.acquire(timeout=120), "another training has stopped"
+        self.began = time.perf_counter()
+
+    def __exit__(self, *_):
+        self.seconds += time.perf_counter() - self.began
+        self.following.due.release()
+
+    def _on_step(self):
+        if self.n_calls % self.every == 0:
+            self.__exit__()
+            self.__enter__()
+        return True
+
+
+def train(case, steps, turns, recorded, chooses):
     algo, name, copies, _ = CASES[case]
-    wrapper = (
-        {"wrapper_class": ChooseStarts, "wrapper_kwargs": {"starts": starts}} if starts else {}
-    )
-    env = make_vec_env(name, copies, 0, vec_env_cls=SubprocVecEnv if workers else None, **wrapper)
+    env = make_vec_env(name, copies, 0, wrapper_class=ChooseStarts if chooses else None)
     env = VecNormalize(env) if copies > 1 else env
-    make = getattr(stable_baselines3, algo)
-    model = make("MlpPolicy", env, seed=0, policy_kwargs={"net_arch": [64, 64]})
-    with tempfile.TemporaryDirectory() as folder:
-        began = time.perf_counter()
-        model.learn(steps, callback=Recorder(folder) if recorded else None)
-        taken = time.perf_counter() - began
-    env.close()
-    return taken, model.num_timesteps
+    model = getattr(stable_baselines3, algo)("MlpPolicy", env, policy_kwargs={"net_arch": [64, 64]})
+
+    def learn():
+        with tempfile.TemporaryDirectory() as folder, turns:
+            model.learn(steps, [turns, *([Recorder(folder)] if recorded else [])])
+        return turns.seconds
+
+    return learn
 
 
-def main(
-    cases: tuple[Literal[tuple(CASES)], ...] = tuple(CASES),
-    repeats: int = 3,
-    scale: float = 1.0,
-    workers: bool = False,
-):
-    """Print median ratios and ranges. `scale` multiplies the steps; `workers` uses processes."""
+def side_by_side(case, steps):
+    """The wall time of each arm's `learn`."""
+    turns = [Turns(steps // CASES[case][2]) for _ in ARMS]
+    for one, following in zip(turns, [*turns[1:], turns[0]], strict=True):
+        one.following = following
+    jobs = [train(case, steps, t, *arm) for t, arm in zip(turns, ARMS.values(), strict=True)]
+    turns[0].due.release()
+    with ThreadPoolExecutor(len(jobs)) as threads:
+        return list(threads.map(lambda job: job(), jobs))
+
+
+def main(cases: tuple[Literal[tuple(CASES)], ...] = tuple(CASES), seconds: float = 60.0):
+    """Print the ratios, for trainings that take SB3 alone about so many `seconds`."""
     torch.set_num_threads(1)
-    print(f"| Training | SB3 alone, steps a second | {' | '.join(ARMS)} |")
-    print("|---" * (2 + len(ARMS)) + "|")
+    print(f"| Training | Steps | {' | '.join(ARMS)} |")
     for case in cases:
-        algo, name, copies, steps = CASES[case]
-        seconds(case, 150, True, "condition", workers)
-        rates, ratios = [], {arm: [] for arm in ARMS}
-        for _ in range(repeats):
-            plain, taken = seconds(case, int(scale * steps), False, None, workers)
-            rates.append(taken / plain)
-            for arm, starts in ARMS.items():
-                ratios[arm].append(seconds(case, taken, True, starts, workers)[0] / plain)
-        cells = [
-            f"{statistics.median(r):.2f}× ({min(r):.2f} to {max(r):.2f})" for r in ratios.values()
-        ]
-        rate = statistics.median(rates)
-        print(f"| {algo}, {copies} × {name} | {rate:,.0f} | {' | '.join(cells)} |", flush=True)
+        algo, name, copies, short = CASES[case]
+        side_by_side(case, short)
+        steps = short * max(round(seconds / side_by_side(case, short)[0]), 1)
+        plain, *others = side_by_side(case, steps)
+        ratios = " | ".join(f"{taken / plain:.2f}×" for taken in others)
+        print(f"| {algo}, {copies} × {name} | {steps:,} | {plain:.0f} s | {ratios} |", flush=True)
 
 
 if __name__ == "__main__":
