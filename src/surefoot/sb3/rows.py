@@ -84,3 +84,8 @@ def stack(observations: Sequence[Any]) -> Any:
     if isinstance(observations[0], dict):
         return {key: np.array([obs[key] for obs in observations]) for key in observations[0]}
     return np.array(observations)
+
+
+def copied(obs: Any) -> Any:
+    """A batch of observations that a later step cannot overwrite."""
+    return {key: part.copy() for key, part in obs.items()} if isinstance(obs, dict) else obs.copy()

@@ -3,7 +3,6 @@
 Without `ChooseStarts`, the task is recognised without making another of the user's simulators.
 """
 
-import copy
 import re
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
@@ -25,7 +24,7 @@ from surefoot.envs.identity.reopening import UNSEEN
 from surefoot.envs.known import InnerRule
 from surefoot.envs.spaces import describe
 from surefoot.envs.task import DEFAULT_CAP, Task, make_registered, open_simulator
-from surefoot.sb3.rows import select, stack, unpack
+from surefoot.sb3.rows import copied, select, stack, unpack
 from surefoot.sb3.tasks import (
     MONITORS,
     Description,
@@ -36,6 +35,7 @@ from surefoot.sb3.tasks import (
 )
 from surefoot.sb3.wrapper import ROW, Briefing
 
+_OWN, _FOLLOWS = int(Origin.OWN), int(Origin.FOLLOWS)
 _VEC_WRAPPERS = ("VecNormalize", "VecMonitor", "VecCheckNan", "VecVideoRecorder")
 _FREE_TO_MAKE = ("gymnasium.envs.", "surefoot.envs.")  # any other may hold a port or a licence
 _UNREAD_RULE = (
@@ -89,13 +89,14 @@ class VectorSource:
     """
 
     def __init__(self, vector: VecEnv, task: Task, obs: Any, fresh: bool) -> None:
-        self._vector, self._obs = vector, copy.deepcopy(obs)
-        self.task, rule = recognise(vector, task)
-        self._rules, self._listening = [rule] * vector.num_envs, ExitStack()
-        if isinstance(rule, InnerRule):
+        self._vector, self._obs = vector, copied(obs)
+        self.task, self._rule = recognise(vector, task)
+        self._inner: list[InnerRule] = []
+        self._listening = ExitStack()
+        if isinstance(self._rule, InnerRule):
             inner = (InnerRule(env).listening() for env in vector.envs)  # type: ignore[attr-defined]
-            self._rules = [*map(self._listening.enter_context, inner)]
-        self._origin = np.full(vector.num_envs, Origin.OWN if fresh else Origin.RESUMES)
+            self._inner = [*map(self._listening.enter_context, inner)]
+        self._origin = [_OWN if fresh else int(Origin.RESUMES)] * vector.num_envs
         self._steps: list[tuple[Any, ...]] = []
         self._overheard = {"reset": self._reset, "step_async": self._act, "step_wait": self._step}
         vars(vector).update(self._overheard)
@@ -135,7 +136,7 @@ class VectorSource:
 
     def _reset(self) -> Any:
         obs = type(self._vector).reset(self._vector)
-        self._obs, self._origin = copy.deepcopy(obs), np.full_like(self._origin, Origin.OWN)
+        self._obs, self._origin = copied(obs), [_OWN] * len(self._origin)
         return obs
 
     def _act(self, actions: Any) -> None:
@@ -143,24 +144,32 @@ class VectorSource:
         type(self._vector).step_async(self._vector, actions)
 
     def _step(self) -> Any:
+        """It keeps to lists: between PyTorch's calls, each of NumPy's costs some microseconds."""
         result = obs, rewards, dones, infos = type(self._vector).step_wait(self._vector)
         previous, actions = self._obs, self._actions
-        self._obs = next_obs = select(stack([obs]), 0)  # a copy
-        truncated = [bool(info.get("TimeLimit.truncated")) for info in infos]
-        terminated = [bool(done) and not cut for done, cut in zip(dones, truncated, strict=True)]
-        if dones.any():  # `obs` already belongs to the next episode
+        rewards, dones = rewards.tolist(), dones.tolist()
+        self._obs = next_obs = copied(obs)
+        terminated = truncated = dones
+        if any(dones):  # `obs` already belongs to the next episode
+            truncated = [bool(info.get("TimeLimit.truncated")) for info in infos]
+            terminated = [done and not cut for done, cut in zip(dones, truncated, strict=True)]
             ends = enumerate(zip(dones, infos, strict=True))
             next_obs = stack(
                 [info["terminal_observation"] if end else select(obs, i) for i, (end, info) in ends]
             )
-        steps = zip(self._rules, actions, rewards.tolist(), terminated, infos, strict=True)
-        failed = [
-            bool(rule and rule(select(previous, i), action, reward, select(next_obs, i), end, info))
-            for i, (rule, action, reward, end, info) in enumerate(steps)
-        ]
-        row = previous, actions, rewards.copy(), next_obs, terminated, truncated, failed
+        if self._inner:
+            failed = [rule() for rule in self._inner]
+        elif rule := self._rule:
+            steps = enumerate(zip(actions, rewards, terminated, infos, strict=True))
+            failed = [
+                bool(rule(select(previous, i), action, reward, select(next_obs, i), end, info))
+                for i, (action, reward, end, info) in steps
+            ]
+        else:
+            failed = [False] * len(dones)
+        row = previous, actions, rewards, next_obs, terminated, truncated, failed
         self._steps.append((*row, self._origin))
-        self._origin = dones * int(Origin.OWN)
+        self._origin = [_OWN if done else _FOLLOWS for done in dones]
         return result
 
 
