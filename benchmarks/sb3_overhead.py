@@ -19,7 +19,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
-from surefoot.sb3 import ChooseStarts, Recorder
+from surefoot.sb3 import ChooseStarts, Recorder, recorder
 
 # Algorithm, environment, parallel copies, steps of the short round. Networks are 64×64, and the
 # rest SB3's defaults.
@@ -83,6 +83,7 @@ def side_by_side(case, steps):
 def main(cases: tuple[Literal[tuple(CASES)], ...] = tuple(CASES), seconds: float = 60.0):
     """Print the ratios, for trainings that take SB3 alone about so many `seconds`."""
     torch.set_num_threads(1)
+    recorder.COMMIT_SECONDS *= len(ARMS)  # its clock runs on through the others' turns
     print(f"| Training | Steps | {' | '.join(ARMS)} |")
     for case in cases:
         algo, name, copies, short = CASES[case]
