@@ -11,10 +11,10 @@ import io
 import subprocess
 import sys
 import tempfile
-import time
 from functools import partial
 
 import numpy as np
+from speed import seconds
 from stable_baselines3 import DQN
 from stable_baselines3.common.callbacks import CheckpointCallback
 
@@ -43,12 +43,6 @@ FUNCTIONS = {
     "risk_quality": lambda scale: partial(surefoot.risk_quality, "run", episodes=2000 * scale),
     "Run.log": lambda scale: surefoot.Run("run").log,
 }
-
-
-def seconds(function, *arguments):
-    began = time.perf_counter()
-    function(*arguments)
-    return time.perf_counter() - began
 
 
 def apart(words):

@@ -41,9 +41,9 @@ WARM_UP, EPISODES, CAP = 100, 100, 200  # those two tasks never end early, so th
 MAIN_JOB = "-m surefoot train CartPole-v1 --steps 10000 --episode-cap 10000"
 
 
-def seconds(function):
+def seconds(function, *arguments):
     began = time.perf_counter()
-    function()
+    function(*arguments)
     return time.perf_counter() - began
 
 

@@ -16,8 +16,7 @@ from surefoot.core.results import Closing, Evaluation
 from surefoot.core.settings import EvaluateSettings, Settings
 from surefoot.core.state_space import StateSpace
 from surefoot.core.statistics import compare, rival, summarise
-from surefoot.ensemble.delivery import stored_policy
-from surefoot.ensemble.voting import Alone, VoteFunction
+from surefoot.ensemble.voting import VoteFunction
 from surefoot.envs.copies import check_kinds
 from surefoot.envs.physics import Parameters
 from surefoot.envs.rollouts import draw_starts
@@ -34,6 +33,7 @@ from surefoot.evaluation.controllers import (
 from surefoot.evaluation.filing import as_stored, count_test_steps
 from surefoot.evaluation.playing import Job, joined, levels_for
 from surefoot.evaluation.scales import WITHOUT_UNITS
+from surefoot.runs.verdict.evidence import acting
 from surefoot.runs.writer import RunWriter
 
 MOST_EPISODES = 1_000_000
@@ -148,8 +148,7 @@ def closing_comparison(
     They have the same fresh starts, and the perturbations that the simulator is set to.
     """
     run, has_rule, count = writer.run, simulator.failure is not None, settings.eval_episodes
-    policy, last = stored_policy(run, "delivered", vote), stored_policy(run, "last")
-    same = isinstance(policy.vote, Alone) and policy.checkpoints == last.checkpoints
+    same = vote is None and acting(run) == acting(run, "last")
     delivered = stored_controller(run, "delivered", vote)
     rivals = [RANDOM, *rivals_of(others, ["random"])]
     controllers = [delivered, *rivals, *([] if same else [stored_controller(run, "last")])]
