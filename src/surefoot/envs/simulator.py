@@ -77,7 +77,7 @@ class Simulator:
         self.base: Any = self.env.unwrapped
         self._varied: tuple[Callable[[], None], float, int] | None = None
         self._mask_method = mask_method(self.env)
-        self._warnings = _divergence_counters(self.base)
+        self._warnings = divergence_counters(self.base)
         self.used = getattr(self.base, "_np_random", None) is not None
         if inner := isinstance(self.failure, known.InnerRule):
             self.failure = known.InnerRule(self.env)  # each copy judges its own steps
@@ -277,7 +277,7 @@ class Simulator:
             self.env.close()
 
 
-def _divergence_counters(base: Any) -> Array:
+def divergence_counters(base: Any) -> Array:
     """A live view of MuJoCo's counts of bad positions, velocities and accelerations."""
     mujoco = sys.modules.get("mujoco")
     if mujoco is None or not isinstance(getattr(base, "data", None), mujoco.MjData):
