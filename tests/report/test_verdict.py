@@ -220,13 +220,13 @@ def test_perturbed_episodes_are_named(run):
 def test_the_weakest_perturbation_and_the_failures_are_shown(run):
     delay = {"level": 1, "interval": (1, 2), "margin": 1}
     never = {"status": "never", "level": None, "interval": (8, None), "margin": None, "cause": None}
-    stress(close(run, episodes(100)), delay=delay, bias=never)
+    stress(close(run, episodes(100)), delay=delay, bias=never, l2=never | {"interval": (3, None)})
     said = verdict(run)
     assert said.findings["Weakest"].startswith("delay, at 1 (1 to 2)")
     assert said.headline.endswith("But it is easily broken.")
     assert "--perturb delay:1" in said.command
     points, failures, _ = run_section(run, "a").tables
-    assert [row[1] for row in points.rows] == ["1 (1 to 2)", "never, up to 8"]
+    assert [row[1] for row in points.rows] == ["1 (1 to 2)", "over 8", "over 8 (3 or more)"]
     assert "Skipped push: It needs a state space." in points.note
     assert failures.rows == [["0", "4000000007", 33, "delay:2"]]
     assert failures.command == "surefoot replay a --failure 0 --source stress"

@@ -48,6 +48,8 @@ def show_stress(result: Result, console: Console, declared: Sequence[str]) -> No
                 else "Allow more `--steps`."
             )
             console.print(more)
+        if result["verdict"] == "passed" and test["min_return"] is None:
+            console.print("A policy that only stands still passes too. `--min-return` tests that.")
         rows.append(("Unperturbed", outcome))
     else:
         console.print(outcome, style="bold", soft_wrap=True)

@@ -106,7 +106,7 @@ def deliver(
         facts |= raced
         facts["validation_steps"] += facts.get("race", NO_RACE)["steps"]
         if facts["delivered"] == "ensemble" and facts.get("margin", 0) == ALONE:
-            facts["reason"] += f" Checkpoint {facts['favourite']} acts alone, unless it is vetoed."
+            facts["reason"] += f" Checkpoint {facts['favourite']} acts alone."
         store_delivery(writer, Delivery(ensemble, facts["delivered"] == "ensemble"))
         policy = stored_policy(writer.run, vote=functions.get("vote"))
     manifest.results["ensemble"] = {"method": settings.ensemble, **facts}

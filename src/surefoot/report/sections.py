@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from surefoot.core.conditions import NOISES
 from surefoot.core.wording import counted, estimate, number
 from surefoot.ensemble.race import NO_RACE
 from surefoot.report.page import Section
@@ -116,7 +117,7 @@ def _lead(closing: Measured) -> str:
     if paired["interval"] is None:
         return f"It earned {earned}. One distinct episode gives no interval, so that says little."
     if not any(paired["interval"]):
-        return "It earned the same in every episode."
+        return "It earned the same as the delivered policy in every episode."
     lead = estimate(paired["difference"], paired["interval"])
     return (
         f"It earned {earned}. The delivered policy leads by {lead}: {MEANINGS[paired['verdict']]}."
@@ -153,6 +154,8 @@ def breaking_points(stress: Measured) -> Table:
         "The level at which 5% more episodes fail, or a fifth of the return over random actions "
         "is lost. The weakest comes first."
     )
+    if noises := [kind for kind in NOISES if kind in own]:
+        note += f" Sensor noise: {', '.join(noises)}."
     skipped = [f"\nSkipped {kind}: {reason}" for kind, reason in stress["skipped"].items()]
     for name, other in others.items():
         reasons = (

@@ -58,8 +58,9 @@ def breaking_level(point: Measured) -> str:
     if point["status"] == "found":
         end = "or more" if high is None else f"to {level_text(high)}"
         return level_text(point["level"]) + f" ({level_text(low)} {end})" * (low != high)
-    beyond = {"never": f"never, up to {level_text(most)}", "below": f"{level_text(least)} or less"}
-    return beyond.get(point["status"], "already")
+    if point["status"] == "never":
+        return f"over {level_text(most)}" + f" ({level_text(low)} or more)" * (low < most)
+    return f"{level_text(least)} or less" if point["status"] == "below" else "already"
 
 
 def level_text(level: float) -> str:
@@ -152,7 +153,7 @@ def weakest(stress: Measured) -> tuple[str, str | None]:
         return "Unknown: the episodes were too few to tell. Allow more `steps`.", None
     if point["status"] == "never":
         tried = counted(len(points), "perturbation")
-        return f"It held at every level that was tried, of {tried}.", None
+        return f"No breaking point was found among the levels that were tried, of {tried}.", None
     effect = "5% more episodes fail"
     if point["cause"] == "return":
         effect = "a fifth of its lead over random actions is lost"
