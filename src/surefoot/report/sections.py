@@ -117,7 +117,7 @@ def _lead(closing: Measured) -> str:
     if paired["interval"] is None:
         return f"It earned {earned}. One distinct episode gives no interval, so that says little."
     if not any(paired["interval"]):
-        return "It earned the same as the delivered policy in every episode."
+        return "It earned the same in every episode as the delivered policy."
     lead = estimate(paired["difference"], paired["interval"])
     return (
         f"It earned {earned}. The delivered policy leads by {lead}: {MEANINGS[paired['verdict']]}."
